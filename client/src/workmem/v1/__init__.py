@@ -1,0 +1,1 @@
+"""Code generated from proto/workmem/v1 by `make generate`."""
