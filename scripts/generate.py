@@ -22,7 +22,11 @@ def generate() -> dict[str, bytes]:
     plugins = Path(sys.executable).parent
     protoc = [sys.executable, "-m", "grpc_tools.protoc", "-Iproto"]
     with tempfile.TemporaryDirectory() as out:
-        messages = [f"--plugin={plugins / 'protoc-gen-mypy'}", f"--python_out={out}", f"--mypy_out=quiet:{out}"]
+        messages = [
+            f"--plugin={plugins / 'protoc-gen-mypy'}",
+            f"--python_out={out}",
+            f"--mypy_out=quiet:{out}",
+        ]
         subprocess.run([*protoc, *messages, *protos], cwd=ROOT, check=True)
         service = [f"--grpc_python_out={out}", "proto/workmem/v1/service.proto"]
         subprocess.run([*protoc, *service], cwd=ROOT, check=True)

@@ -1,0 +1,102 @@
+"""What one transaction or sweep did to a conversation: what a store must write, and how to take it back.
+
+The rules change a conversation in place, under its mutex. If the rules refuse or the commit fails, `undo`
+puts it back exactly. The new values are not repeated here: a store reads them off the conversation.
+"""
+
+from dataclasses import dataclass
+
+from workmem_server.core.context import Context
+from workmem_server.core.conversation import Conversation, Header, Receipt
+from workmem_server.core.events import Event, Handover
+from workmem_server.core.item import Item
+
+
+@dataclass(slots=True)
+class Tally:
+    """A namespace's sums, or what a change adds to them."""
+
+    count: int = 0
+    tokens: int = 0
+    bytes: int = 0
+    conversations: int = 0
+    stored: int = 0
+    expired: int = 0
+    evicted: int = 0
+    promoted: int = 0
+    promotions_dropped: int = 0
+
+    def add(self, other: "Tally") -> None:
+        self.count += other.count
+        self.tokens += other.tokens
+        self.bytes += other.bytes
+        self.conversations += other.conversations
+        self.stored += other.stored
+        self.expired += other.expired
+        self.evicted += other.evicted
+        self.promoted += other.promoted
+        self.promotions_dropped += other.promotions_dropped
+
+
+@dataclass(slots=True)
+class Usage:
+    """What the rules must know of the world outside a conversation, to enforce quotas."""
+
+    # The namespace's.
+    tally: Tally
+    # The sums of Handover.size in its consolidation queue.
+    marked_bytes: int = 0
+    promoted_bytes: int = 0
+    # The footprint that the store can still take; None if the store refuses by itself when it is full.
+    room: int | None = None
+
+
+class Change:
+    __slots__ = (
+        "accessed",
+        "context",
+        "dispose",
+        "durable",
+        "events",
+        "footprint",
+        "grows",
+        "handovers",
+        "header",
+        "items",
+        "purge",
+        "receipts",
+        "tally",
+    )
+
+    def __init__(self, conversation: Conversation) -> None:
+        # The values from before the change. None stands for one that was absent.
+        self.header: Header = conversation.header
+        self.context: Context | None = conversation.context
+        self.items: dict[str, Item | None] = {}
+        self.receipts: dict[str, Receipt | None] = {}
+        # Items whose accessed_at moved. A store merges that by maximum; it conflicts with nothing.
+        self.accessed: dict[str, Item] = {}
+        self.events: list[Event] = []
+        self.handovers: list[Handover] = []
+        self.tally = Tally()
+        # What it added to the conversation's footprint.
+        self.footprint = 0
+        # There is something to write, accesses aside. The header is always part of that.
+        self.durable = False
+        # It adds data, so a full store may refuse it. Deletes and expiry never do.
+        self.grows = False
+        # Erase the conversation's queue entries and event payloads, then add this change's own.
+        self.purge = False
+        # Forget the conversation's state altogether.
+        self.dispose = False
+
+    def undo(self, conversation: Conversation) -> None:
+        conversation.header = self.header
+        conversation.swap_context(self.context)
+        for item_id, item in reversed(self.items.items()):
+            conversation.swap(item_id, item)
+        # An access is noted only before the item's first write, so these are the older values.
+        for item_id, item in self.accessed.items():
+            conversation.swap(item_id, item)
+        for request_id, receipt in self.receipts.items():
+            conversation.swap_receipt(request_id, receipt)

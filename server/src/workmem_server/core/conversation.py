@@ -1,0 +1,257 @@
+"""A conversation's state, and the indexes that keep a write at O(what changed).
+
+Invariants:
+- Each lane is sorted by sequence, and `timed` by deadline.
+- The indexes, the sums and the views follow from the items alone, and only `swap` changes any of them.
+- The state outlasts the conversation's existence until its receipts and its lock have ended and the clock
+  has passed its counters. So a successor, which starts its counters from the clock, never reuses a number.
+"""
+
+from bisect import bisect_left, insort
+from hashlib import blake2b
+from operator import attrgetter
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from workmem_server.core.context import Context
+from workmem_server.core.item import Item, Lane
+from workmem_server.core.policy import Overrides
+from workmem_server.core.times import NEVER, SECOND
+
+RECEIPT_WINDOW = 60 * SECOND
+# Receipts are freed this much late, so that one sweep frees many.
+_RECEIPT_SLACK = 5 * SECOND
+# An empty conversation, with its places in a store's indexes.
+_OVERHEAD = 1800
+
+by_sequence = attrgetter("sequence")
+_by_deadline = attrgetter("expires_at", "sequence")
+
+
+class Address(NamedTuple):
+    namespace: str
+    id: str
+
+
+class Lease(Struct, frozen=True, gc=False, array_like=True):
+    """The turn lock's holder, or with no token a place in the line for it."""
+
+    holder: str
+    expires_at: int
+    token: int = 0
+
+
+class Receipt(Struct, frozen=True, gc=False, array_like=True):
+    time: int
+    revision: int
+    # The MessagePack of ids, revisions and counts. Never a payload.
+    memos: bytes
+
+    def footprint(self) -> int:
+        return 280 + len(self.memos)
+
+
+class Header(Struct, gc=False, array_like=True):
+    """Everything small. A change gets its own copy; the field order is part of the stored format."""
+
+    exists: bool = False
+    revision: int = 0
+    # The last sequence or fencing token given out, and the last sequence given to a summary.
+    sequence: int = 0
+    summary_sequence: int = 0
+    # Of the last change. The conversation's time never runs back behind it.
+    time: int = 0
+    idle_at: int = NEVER
+    # The idle deadline has been dealt with; only items with a lifetime of their own are left.
+    idle: bool = False
+    overrides: Overrides | None = None
+    lock: Lease | None = None
+    waiters: tuple[Lease, ...] = ()
+    stored: int = 0
+    expired: int = 0
+    evicted: int = 0
+    promoted: int = 0
+    promotions_dropped: int = 0
+
+
+class View(Protocol):
+    """An index that is built on first use, such as the one for search. Dropping one loses nothing."""
+
+    def changed(self, old: Item | None, new: Item | None) -> None:
+        """An item was added, removed, replaced or accessed. Called after the lanes have changed."""
+
+
+class Conversation:
+    __slots__ = (
+        "address",
+        "bytes",
+        "context",
+        "embedded",
+        "embedding_bytes",
+        "footprint",
+        "header",
+        "id_prefix",
+        "items",
+        "keys",
+        "messages",
+        "note_tokens",
+        "notes",
+        "pinned",
+        "receipts",
+        "receipts_due",
+        "store_state",
+        "timed",
+        "tokens",
+        "views",
+    )
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.header = Header()
+        self.context: Context | None = None
+        self.items: dict[str, Item] = {}
+        self.keys: dict[str, Item] = {}
+        self.notes: list[Item] = []
+        self.messages: list[Item] = []
+        self.pinned: list[Item] = []
+        self.timed: list[Item] = []
+        # Oldest first, so a store that loads them adds them in order of time.
+        self.receipts: dict[str, Receipt] = {}
+        self.receipts_due = NEVER
+        self.views: dict[str, View] = {}
+        self.tokens = self.note_tokens = self.bytes = 0
+        self.embedded = self.embedding_bytes = 0
+        # About how much memory all this takes, views aside.
+        self.footprint = _OVERHEAD
+        self.id_prefix = blake2b(
+            f"{len(address[0])}:{address[0]}{address[1]}".encode(), digest_size=8
+        ).hexdigest()
+        # The store's own bookkeeping. The rules never look at it.
+        self.store_state: object = None
+
+    def lane(self, lane: Lane) -> list[Item]:
+        return self.notes if lane == 1 else self.messages if lane == 2 else self.pinned
+
+    def item_id(self, sequence: int) -> str:
+        """Unique across conversations too, so that long-term memory can use it as a key."""
+        return f"{self.id_prefix}{sequence:x}"
+
+    @property
+    def revision(self) -> int:
+        return self.header.revision if self.header.exists else 0
+
+    @property
+    def last_sequence(self) -> int:
+        return self.messages[-1].sequence if self.messages else 0
+
+    @property
+    def empty(self) -> bool:
+        return not self.items and self.context is None
+
+    def created_range(self) -> tuple[int, int] | None:
+        """When the oldest and the newest item were created. Within a lane, that follows the sequence."""
+        lanes = [lane for lane in (self.notes, self.messages, self.pinned) if lane]
+        if not lanes:
+            return None
+        return min(lane[0].created_at for lane in lanes), max(lane[-1].created_at for lane in lanes)
+
+    def expiry_due(self) -> int:
+        """When something that a caller could see next expires."""
+        header = self.header
+        due = header.idle_at if header.exists and not header.idle else NEVER
+        return min(due, self.timed[0].expires_at) if self.timed else due
+
+    def disposal_due(self) -> int:
+        """When the state can be forgotten altogether, if nothing else happens."""
+        header = self.header
+        if header.exists:
+            return NEVER
+        leases = (*header.waiters, header.lock) if header.lock else header.waiters
+        counters = max(header.time, header.revision, header.sequence)
+        return max([counters + RECEIPT_WINDOW, *(lease.expires_at for lease in leases)])
+
+    def sweep_due(self) -> int:
+        """When the sweeper should next look at it: what a store keeps in its deadline index."""
+        return min(self.expiry_due() if self.header.exists else self.disposal_due(), self.receipts_due)
+
+    def swap(self, item_id: str, new: Item | None) -> Item | None:
+        """Add, replace or (with None) remove an item. Returns what was there."""
+        old = self.items.get(item_id)
+        if old is not None:
+            lane = self.lane(old.lane)
+            index = 0 if lane[0] is old else bisect_left(lane, old.sequence, key=by_sequence)
+            if new is not None and new.lane == old.lane:
+                lane[index] = new
+            else:
+                del lane[index]
+            if old.expires_at != NEVER:
+                timed = self.timed
+                del timed[0 if timed[0] is old else bisect_left(timed, _by_deadline(old), key=_by_deadline)]
+            # Out of order, as when a change is undone, the key may already have its next owner.
+            if old.key is not None and self.keys.get(old.key) is old:
+                del self.keys[old.key]
+            self._count(old, -1)
+        if new is not None:
+            self.items[item_id] = new
+            if old is None or old.lane != new.lane:
+                lane = self.lane(new.lane)
+                if not lane or lane[-1].sequence < new.sequence:
+                    lane.append(new)
+                else:
+                    insort(lane, new, key=by_sequence)
+            if new.expires_at != NEVER:
+                timed = self.timed
+                if not timed or timed[-1].expires_at < new.expires_at:
+                    timed.append(new)
+                else:
+                    insort(timed, new, key=_by_deadline)
+            if new.key is not None:
+                self.keys[new.key] = new
+            self._count(new, 1)
+        elif old is not None:
+            del self.items[item_id]
+            if not self.items:
+                # A dict keeps its largest size until it is cleared.
+                self.items.clear()
+                self.keys.clear()
+        if self.views and old is not new:
+            for view in self.views.values():
+                view.changed(old, new)
+        return old
+
+    def _count(self, item: Item, sign: int) -> None:
+        self.bytes += sign * item.size
+        self.tokens += sign * item.tokens
+        self.footprint += sign * item.footprint()
+        if item.lane == 1:
+            self.note_tokens += sign * item.tokens
+        if item.embedding:
+            self.embedded += sign
+            if sign > 0:
+                self.embedding_bytes = len(item.embedding)
+
+    def swap_context(self, new: Context | None) -> Context | None:
+        old, self.context = self.context, new
+        for context, sign in ((old, -1), (new, 1)):
+            if context is not None:
+                self.bytes += sign * context.size
+                self.footprint += sign * context.footprint()
+        return old
+
+    def swap_receipt(self, request_id: str, new: Receipt | None) -> Receipt | None:
+        """After removing receipts, call `schedule_receipts`."""
+        old = self.receipts.pop(request_id, None)
+        if old is not None:
+            self.footprint -= old.footprint()
+        if new is not None:
+            self.receipts[request_id] = new
+            self.footprint += new.footprint()
+            self.receipts_due = min(self.receipts_due, new.time + RECEIPT_WINDOW + _RECEIPT_SLACK)
+        return old
+
+    def schedule_receipts(self) -> None:
+        oldest = next(iter(self.receipts.values()), None)
+        if oldest is None:
+            self.receipts.clear()
+        self.receipts_due = oldest.time + RECEIPT_WINDOW + _RECEIPT_SLACK if oldest else NEVER

@@ -1,0 +1,225 @@
+"""A change in the making. Operations, eviction and expiry alter a conversation only through this class."""
+
+from msgspec.structs import replace
+
+from workmem_server.core.change import Change, Usage
+from workmem_server.core.context import Context
+from workmem_server.core.conversation import Conversation, Receipt
+from workmem_server.core.errors import over_limit
+from workmem_server.core.events import Cause, Departed, Event, EventKind, Handover
+from workmem_server.core.item import Item, Lane
+from workmem_server.core.policy import Overrides
+from workmem_server.core.rules import Rules
+
+# Sequences are multiples of this, which leaves unused numbers between them for summaries.
+SEQUENCE_STRIDE = 16
+
+
+class Edit:
+    __slots__ = (
+        "_before",
+        "_marked_bytes",
+        "_promoted_bytes",
+        "_response_bytes",
+        "adds",
+        "change",
+        "cleared",
+        "conversation",
+        "header",
+        "now",
+        "overrides",
+        "policy",
+        "revision",
+        "rules",
+        "usage",
+    )
+
+    def __init__(
+        self,
+        conversation: Conversation,
+        now: int,
+        rules: Rules,
+        usage: Usage,
+        initial: Overrides | None = None,
+    ) -> None:
+        self.conversation = conversation
+        self.change = Change(conversation)
+        self.header = header = conversation.header = conversation.header.__copy__()
+        self.now = now if now > header.time else header.time
+        self.rules = rules
+        self.usage = usage
+        self.overrides = header.overrides if header.exists else initial
+        self.policy = rules.policy(self.overrides)
+        # The revision that this change has, if it turns out to need one.
+        self.revision = self.now if self.now > header.revision else header.revision + 1
+        self.adds = self.cleared = False
+        self._marked_bytes = self._promoted_bytes = self._response_bytes = 0
+        self._before = (
+            len(conversation.items),
+            conversation.tokens,
+            conversation.bytes,
+            conversation.footprint,
+        )
+
+    def revise(self) -> None:
+        """Raise the conversation's revision."""
+        self.header.revision = self.revision
+        self.change.durable = True
+
+    def create(self) -> None:
+        """Call this before storing anything: the first write brings the conversation into being."""
+        header = self.header
+        if not header.exists:
+            header.exists, header.overrides = True, self.overrides or None
+            header.stored = header.expired = header.evicted = header.promoted = header.promotions_dropped = 0
+            self.adds = True
+            self.revise()
+
+    def end(self) -> None:
+        self.header.exists, self.header.overrides = False, None
+        self.conversation.views.clear()
+
+    def next_sequence(self) -> int:
+        """Starting from the clock keeps sequences rising across a restart, a failover and disposal."""
+        sequence = (max(self.header.sequence, self.now) // SEQUENCE_STRIDE + 1) * SEQUENCE_STRIDE
+        self.header.sequence = sequence
+        return sequence
+
+    def emit(
+        self, kind: EventKind, cause: Cause, item_id: str = "", lane: int = 0, payload: Departed | None = None
+    ) -> None:
+        self.revise()
+        events, conversation_id = self.change.events, self.conversation.address[1]
+        events.append(
+            Event(kind, conversation_id, self.revision, len(events), self.now, cause, item_id, lane, payload)
+        )
+
+    def swap(self, item_id: str, item: Item | None) -> None:
+        """Put or remove an item with no event and no new revision."""
+        self.change.items.setdefault(item_id, self.conversation.swap(item_id, item))
+        self.change.durable = True
+
+    def swap_receipt(self, request_id: str, receipt: Receipt | None) -> None:
+        self.change.receipts.setdefault(request_id, self.conversation.swap_receipt(request_id, receipt))
+        self.change.durable = True
+
+    def store(self, item: Item) -> None:
+        self.create()
+        self.swap(item.id, item)
+        self.adds = True
+        self.change.tally.stored += 1
+        self.emit(EventKind.ITEM_STORED, Cause.REQUEST, item.id, item.lane)
+
+    def delete(self, item: Item, cause: Cause = Cause.REQUEST) -> None:
+        self._remove(item, EventKind.ITEM_DELETED, cause)
+
+    def expire(self, item: Item, cause: Cause) -> None:
+        self.change.tally.expired += 1
+        self._remove(item, EventKind.ITEM_EXPIRED, cause)
+        self._promote(item, cause)
+
+    def evict(self, item: Item, cause: Cause) -> None:
+        self.change.tally.evicted += 1
+        self._remove(item, EventKind.ITEM_EVICTED, cause)
+        self._promote(item, cause)
+
+    def _remove(self, item: Item, kind: EventKind, cause: Cause) -> None:
+        self.swap(item.id, None)
+        self.emit(kind, cause, item.id, item.lane, Departed(item, None, self.attention(item)))
+
+    def attention(self, item: Item) -> float:
+        return item.attention(self.now, self.policy.half_life)
+
+    def access(self, item: Item) -> Item:
+        """Refresh a note's attention. Returns the item as it now is."""
+        if item.lane is not Lane.NOTES or item.accessed_at >= self.now:
+            return item
+        if item.id not in self.change.items:
+            self.change.accessed.setdefault(item.id, item)
+        accessed = replace(item, accessed_at=self.now)
+        self.conversation.swap(item.id, accessed)
+        return accessed
+
+    def mark(self, item: Item) -> Item:
+        """Hand an item over at a caller's request. Returns the item as it now is."""
+        if item.queued:
+            return item
+        entry = self._handover(item, Cause.REQUEST)
+        self._marked_bytes += entry.size
+        total, quota = self.usage.marked_bytes + self._marked_bytes, self.rules.limits.max_marked_bytes
+        if total > quota:
+            what = f"the consolidation queue would hold {total:,} bytes of marked items"
+            raise over_limit("consolidate", what, "max_marked_bytes", quota)
+        self.adds = True
+        self.swap(item.id, entry.item)
+        self._queue(entry)
+        return entry.item
+
+    def _promote(self, item: Item, cause: Cause) -> None:
+        threshold = self.policy.promote_threshold
+        if threshold is None or item.importance < threshold or item.queued:
+            return
+        entry = self._handover(item, cause)
+        if (
+            self.usage.promoted_bytes + self._promoted_bytes + entry.size
+            > self.rules.limits.max_promoted_bytes
+        ):
+            self.change.tally.promotions_dropped += 1
+        else:
+            self._promoted_bytes += entry.size
+            self._queue(entry)
+
+    def _handover(self, item: Item, cause: Cause) -> Handover:
+        conversation_id = self.conversation.address.id
+        return Handover(conversation_id, replace(item, queued=True), cause, self.now, self.attention(item))
+
+    def _queue(self, entry: Handover) -> None:
+        handovers = self.change.handovers
+        # Two writes to a key in one transaction share a revision, and the later one stands.
+        if entry.item.revision == self.revision and entry.item.key is not None:
+            for index, earlier in enumerate(handovers):
+                if earlier.item.id == entry.item.id and earlier.item.revision == self.revision:
+                    handovers[index] = entry
+                    return
+        handovers.append(entry)
+        self.change.tally.promoted += 1
+        self.emit(EventKind.ITEM_PROMOTED, entry.cause, entry.item.id, entry.item.lane)
+
+    def store_context(self, context: Context) -> None:
+        self.create()
+        self.conversation.swap_context(context)
+        self.adds = True
+        self.emit(EventKind.CONTEXT_UPDATED, Cause.REQUEST)
+
+    def remove_context(self, kind: EventKind, cause: Cause) -> bool:
+        context = self.conversation.swap_context(None)
+        if context is not None:
+            self.emit(kind, cause, payload=Departed(context=context))
+        return context is not None
+
+    def charge(self, size: int) -> None:
+        """Count bytes that a read puts in the response, so that a small request cannot ask for gigabytes."""
+        self._response_bytes += size
+        if self._response_bytes > (maximum := self.rules.limits.max_response_bytes):
+            what = f"the response would be {self._response_bytes:,} bytes or more"
+            raise over_limit("operations", what, "4 x max_conversation_bytes + max_request_bytes", maximum)
+
+    def finish(self) -> Change:
+        change, conversation, header = self.change, self.conversation, self.header
+        if not change.durable:
+            conversation.header = change.header
+            return change
+        count, tokens, size, footprint = self._before
+        tally = change.tally
+        tally.count = len(conversation.items) - count
+        tally.tokens = conversation.tokens - tokens
+        tally.bytes = conversation.bytes - size
+        tally.conversations = header.exists - change.header.exists
+        change.footprint = conversation.footprint - footprint
+        header.time = self.now
+        header.stored += tally.stored
+        header.expired += tally.expired
+        header.evicted += tally.evicted
+        header.promoted += tally.promoted
+        header.promotions_dropped += tally.promotions_dropped
+        return change

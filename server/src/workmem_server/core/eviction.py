@@ -1,0 +1,124 @@
+"""Brings a conversation back within its bounds, at the end of a transaction.
+
+Invariants:
+- Older notes go before the ones that this transaction wrote.
+- Messages go oldest first, in whole exchanges. Leading system messages never go, and neither does the
+  exchange that this transaction's last message is in: if that cannot fit, the write is refused.
+- Pinned items never go.
+"""
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+
+from workmem_server.core.edit import Edit
+from workmem_server.core.errors import over_limit
+from workmem_server.core.events import Cause
+from workmem_server.core.exchanges import exchanges
+from workmem_server.core.item import Item, Lane
+from workmem_server.core.policy import Eviction
+
+
+def enforce_bounds(edit: Edit) -> None:
+    conversation, policy = edit.conversation, edit.policy
+    pinned = len(conversation.pinned)
+    if pinned > policy.max_pinned and _pinned_more(edit):
+        raise over_limit("pinned", f"there would be {pinned:,} pinned items", "max_pinned", policy.max_pinned)
+    if len(conversation.notes) > policy.max_items:
+        _evict_notes(edit, len(conversation.notes) - policy.max_items, Cause.CAPACITY)
+    if policy.max_tokens is not None and conversation.note_tokens > policy.max_tokens:
+        _evict_notes(edit, conversation.note_tokens - policy.max_tokens, Cause.TOKENS)
+    if (
+        len(conversation.messages) > policy.max_messages
+        or conversation.bytes > edit.rules.limits.max_conversation_bytes
+    ):
+        _evict_messages(edit)
+
+
+def _pinned_more(edit: Edit) -> bool:
+    """After an operator lowers the default, a conversation over it can still be written to and shrunk."""
+    items = edit.conversation.items
+    return any(
+        item_id in items
+        and items[item_id].lane is Lane.PINNED
+        and (old is None or old.lane is not Lane.PINNED)
+        for item_id, old in edit.change.items.items()
+    )
+
+
+class _Ranking:
+    """The notes from least to most attention. All decay alike, so the order does not depend on the time."""
+
+    def __init__(self, notes: list[Item], half_life: int, per_token: bool) -> None:
+        self.half_life, self._per_token = half_life, per_token
+        self._entries = sorted(map(self._entry, notes))
+
+    def _entry(self, note: Item) -> tuple[float, int, Item]:
+        weight = note.importance / max(1, note.tokens) if self._per_token else note.importance
+        # The time at which its attention is 1, in whole microseconds so that a tie is a tie.
+        rank = note.accessed_at + round(self.half_life * math.log2(weight)) if weight else -math.inf
+        return rank, note.sequence, note
+
+    def changed(self, old: Item | None, new: Item | None) -> None:
+        if old is not None and old.lane is Lane.NOTES:
+            del self._entries[bisect_left(self._entries, self._entry(old)[:2])]
+        if new is not None and new.lane is Lane.NOTES:
+            insort(self._entries, self._entry(new))
+
+    def __iter__(self) -> Iterator[Item]:
+        return (entry[2] for entry in self._entries)
+
+
+def _eviction_order(edit: Edit, per_token: bool) -> list[Item] | _Ranking:
+    conversation, policy = edit.conversation, edit.policy
+    if policy.eviction == Eviction.FIFO:
+        return conversation.notes
+    name = "attention per token" if per_token else "attention"
+    ranking = conversation.views.get(name)
+    if not isinstance(ranking, _Ranking) or ranking.half_life != policy.half_life:
+        ranking = conversation.views[name] = _Ranking(conversation.notes, policy.half_life, per_token)
+    return ranking
+
+
+def _evict_notes(edit: Edit, excess: int, cause: Cause) -> None:
+    per_token = cause is Cause.TOKENS
+    order = _eviction_order(edit, per_token)
+    victims = []
+    for own in (False, True):
+        for note in order:
+            if excess <= 0:
+                break
+            if (note.revision == edit.revision) is own and (note.tokens or not per_token):
+                victims.append(note)
+                excess -= note.tokens if per_token else 1
+    for note in victims:
+        edit.evict(note, cause)
+
+
+def _evict_messages(edit: Edit) -> None:
+    conversation, max_messages = edit.conversation, edit.policy.max_messages
+    max_bytes = edit.rules.limits.max_conversation_bytes
+    messages = conversation.messages
+    count, size = len(messages), conversation.bytes
+    own = messages[-1] if messages and messages[-1].revision == edit.revision else None
+    victims = []
+    for exchange in exchanges(messages):
+        if exchange.items[0].shape.leading or exchange.items[-1] is own:
+            continue
+        cause = Cause.CAPACITY if count > max_messages else Cause.BYTES
+        for message in exchange.items:
+            victims.append((message, cause))
+            count, size = count - 1, size - message.size
+        if count <= max_messages and size <= max_bytes:
+            break
+    if count > max_messages and own is not None:
+        what = f"the leading system messages and the newest exchange are {count:,} messages"
+        raise over_limit("messages", what, "max_messages", max_messages)
+    if size > max_bytes:
+        if edit.adds:
+            what = f"the conversation would be {size:,} bytes after eviction"
+            raise over_limit("conversation", what, "max_conversation_bytes", max_bytes)
+        # Only a lowered limit leads here. Emptying the transcript would not help, and deletes must go on.
+        victims = [victim for victim in victims if victim[1] is Cause.CAPACITY]
+    for message, cause in victims:
+        edit.evict(message, cause)

@@ -1,0 +1,77 @@
+"""Removes what has fallen due, in the order of its deadlines and in bounded steps.
+
+Deadlines decide: the engine calls `sweep` until nothing is due before it runs any transaction, so the
+outcome is the same whether the sweeper came early, late or never.
+"""
+
+from itertools import chain, islice, takewhile
+
+from workmem_server.core.change import Change, Usage
+from workmem_server.core.conversation import RECEIPT_WINDOW, Conversation
+from workmem_server.core.edit import Edit
+from workmem_server.core.events import Cause, EventKind
+from workmem_server.core.rules import Rules
+
+# Items in one change, so that no commit is huge and the event loop is never held for long.
+STEP = 500
+
+
+def sweep(conversation: Conversation, now: int, rules: Rules, usage: Usage) -> Change:
+    edit = Edit(conversation, now, rules, usage)
+    header = edit.header
+    if header.exists:
+        _expire(edit)
+    if conversation.receipts_due <= edit.now or conversation.disposal_due() <= edit.now:
+        _free_receipts(edit)
+    if (
+        header.time
+        and not conversation.receipts
+        and not edit.change.events
+        and conversation.disposal_due() <= edit.now
+    ):
+        edit.change.dispose = edit.change.durable = True
+    return edit.finish()
+
+
+def _expire(edit: Edit) -> None:
+    header = edit.header
+    if header.idle or header.idle_at > edit.now:
+        _expire_timed(edit, edit.now)
+    elif _expire_timed(edit, header.idle_at) and _expire_idle(edit):
+        header.idle = edit.change.durable = True
+        _expire_timed(edit, edit.now)
+    if header.idle and edit.conversation.empty:
+        edit.emit(EventKind.CONVERSATION_EXPIRED, Cause.IDLE)
+        edit.end()
+
+
+def _expire_timed(edit: Edit, until: int) -> bool:
+    """Returns whether it got to the end."""
+    timed = edit.conversation.timed
+    while timed and timed[0].expires_at <= until:
+        if len(edit.change.items) >= STEP:
+            return False
+        edit.expire(timed[0], Cause.TTL)
+    return True
+
+
+def _expire_idle(edit: Edit) -> bool:
+    """Returns whether it got to the end."""
+    conversation = edit.conversation
+    due = list(
+        islice((item for item in chain(conversation.messages, conversation.pinned) if not item.ttl), STEP + 1)
+    )
+    for item in due[:STEP]:
+        edit.expire(item, Cause.IDLE)
+    if len(due) > STEP:
+        return False
+    edit.remove_context(EventKind.CONTEXT_EXPIRED, Cause.IDLE)
+    return True
+
+
+def _free_receipts(edit: Edit) -> None:
+    conversation, cutoff = edit.conversation, edit.now - RECEIPT_WINDOW
+    ended = takewhile(lambda entry: entry[1].time <= cutoff, conversation.receipts.items())
+    for request_id, _ in list(islice(ended, 8 * STEP)):
+        edit.swap_receipt(request_id, None)
+    conversation.schedule_receipts()

@@ -1,0 +1,90 @@
+"""Items. They are immutable, so a result or an event can hold one without a copy.
+
+The numbers of the enums are those of workmem.v1. The order of a struct's fields is part of the stored
+format: add new ones at the end, with a default.
+"""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from workmem_server.core.times import NEVER
+
+# An item's struct, its numbers, its id and its places in the conversation's indexes.
+_OVERHEAD = 560
+
+
+class Lane(IntEnum):
+    NOTES = 1
+    MESSAGES = 2
+    PINNED = 3
+
+
+class Payload(IntEnum):
+    OMITTED = 0
+    TEXT = 1
+    JSON = 2
+    BYTES = 3
+    MESSAGE = 4
+
+
+class Shape(Struct, frozen=True, gc=False, array_like=True):
+    """What pairing a transcript needs to know about a message, so that it never parses one."""
+
+    # "system", "user", "assistant", "tool" (it holds results), or "" for anything else.
+    role: str = ""
+    calls: tuple[str, ...] = ()
+    results: tuple[str, ...] = ()
+    reasoning: bool = False
+    # An OpenAI Responses output item with no role, which belongs with the output items beside it.
+    bare: bool = False
+    # A system message that had only others like it before it when it was written. One that comes to the
+    # front through eviction is not leading, or a system message a turn would fill the lane for good.
+    leading: bool = False
+    # Written by a compaction.
+    summary: bool = False
+
+
+PLAIN = Shape()
+
+
+# With gc=False a million of these add nothing to a garbage collection.
+class Item(Struct, frozen=True, gc=False, array_like=True):
+    id: str = ""
+    sequence: int = 0
+    revision: int = 0
+    lane: Lane = Lane.NOTES
+    kind: Payload = Payload.OMITTED
+    key: str | None = None
+    content: str = ""
+    value: bytes = b""
+    message: str = ""
+    shape: Shape = PLAIN
+    category: str = ""
+    source: str = "unknown"
+    tool_name: str = ""
+    importance: float = 0.5
+    tokens: int = 0
+    metadata: str = ""
+    # Little-endian float64s.
+    embedding: bytes = b""
+    volatile: bool = False
+    hidden: bool = False
+    # This revision has been handed to the consolidation queue.
+    queued: bool = False
+    # As its writer gave it; 0 if none was given.
+    ttl: int = 0
+    created_at: int = 0
+    accessed_at: int = 0
+    expires_at: int = NEVER
+    # The bytes that its writer sent, as the limits count them.
+    size: int = 0
+
+    def attention(self, now: int, half_life: int) -> float:
+        return self.importance * 2.0 ** (min(0, self.accessed_at - now) / half_life)
+
+    def footprint(self) -> int:
+        """About how much memory it takes. Python keeps text at up to 4 bytes a character."""
+        if self.message:
+            return _OVERHEAD + self.content.__sizeof__() + max(self.size, self.message.__sizeof__())
+        return _OVERHEAD + max(self.size, self.content.__sizeof__())

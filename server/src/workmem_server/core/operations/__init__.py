@@ -1,0 +1,1 @@
+"""What a transaction can do to a conversation, one module a topic."""

@@ -1,0 +1,166 @@
+"""Applies a transaction: results and a change, or a Failure that leaves the conversation as it was.
+
+The order of the checks is part of the contract: the receipt, the fencing token, the condition, the
+operations, the bounds, the quotas.
+"""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Struct
+
+from workmem_server.core.change import Change, Usage
+from workmem_server.core.conversation import RECEIPT_WINDOW, Conversation, Receipt
+from workmem_server.core.edit import Edit
+from workmem_server.core.errors import Failure, Reason, check_revision, invalid, over_limit, store_full
+from workmem_server.core.eviction import enforce_bounds
+from workmem_server.core.policy import Overrides
+from workmem_server.core.rules import Rules
+from workmem_server.core.times import deadline
+
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class Operation(Struct, frozen=True, gc=False):
+    """One step. It may be run more than once, on different states, so `run` never alters the operation."""
+
+    # A write restarts idle_ttl, is fenced, and leaves a receipt.
+    writes: ClassVar[bool] = False
+    # Marks its memos in a receipt. Stored, so it never changes.
+    code: ClassVar[int] = 0
+
+    def run(self, edit: Edit) -> Any:
+        raise NotImplementedError
+
+    def memo(self, result: Any, edit: Edit) -> Any:
+        """What a receipt keeps of a write's result: numbers only."""
+        return result
+
+    def replay(self, memo: Any, edit: Edit, receipt: Receipt) -> Any:
+        """The first result again, from the memo, the request and whatever is still there."""
+        return memo
+
+
+class Transaction(Struct, frozen=True, gc=False):
+    operations: Sequence[Operation]
+    request_id: str = ""
+    initial_policy: Overrides | None = None
+    fencing_token: int = 0
+    if_revision: int | None = None
+
+    @property
+    def writes(self) -> bool:
+        for operation in self.operations:  # noqa: SIM110 (a generator would cost more than the loop)
+            if operation.writes:
+                return True
+        return False
+
+
+class Outcome(Struct, gc=False):
+    results: list[Any]
+    revision: int
+    replayed: bool
+    # What an edge needs to show the results: attention, and the context's deadline.
+    now: int
+    half_life: int
+    idle_at: int
+
+
+def apply(
+    conversation: Conversation, transaction: Transaction, now: int, rules: Rules, usage: Usage
+) -> tuple[Outcome, Change]:
+    """Nothing in the conversation may be due: see `expiry.sweep`."""
+    edit = Edit(conversation, now, rules, usage, transaction.initial_policy)
+    writes = transaction.writes
+    receipt = conversation.receipts.get(transaction.request_id) if writes else None
+    if receipt is not None and receipt.time + RECEIPT_WINDOW <= edit.now:
+        receipt = None
+    try:
+        if receipt is not None:
+            results, revision = _replay(edit, transaction, receipt), receipt.revision
+        else:
+            results, revision = _run(edit, transaction, writes)
+        change = edit.finish()
+        if edit.adds:
+            _check_quotas(edit, change)
+    except BaseException:
+        edit.change.undo(conversation)
+        raise
+    return Outcome(
+        results, revision, receipt is not None, edit.now, edit.policy.half_life, edit.header.idle_at
+    ), change
+
+
+def check_fence(edit: Edit, token: int) -> None:
+    lock = edit.header.lock
+    if lock is None or lock.token != token or lock.expires_at <= edit.now:
+        raise Failure(Reason.LOCK_LOST, "the lock's lease has ended or was revoked", "fencing_token")
+
+
+def _run(edit: Edit, transaction: Transaction, writes: bool) -> tuple[list[Any], int]:
+    conversation, header = edit.conversation, edit.header
+    if writes and transaction.fencing_token:
+        check_fence(edit, transaction.fencing_token)
+    if transaction.if_revision is not None:
+        check_revision(transaction.if_revision, conversation.revision, "conversation")
+    results: list[Any] = []
+    try:
+        for operation in transaction.operations:
+            results.append(operation.run(edit))
+    except Failure as failure:
+        failure.details["operation"] = str(len(results))
+        raise
+    if not writes:
+        return results, conversation.revision
+    if header.exists:
+        enforce_bounds(edit)
+        header.idle_at, header.idle = deadline(edit.now, edit.policy.idle_ttl), False
+        edit.change.durable = True
+        if edit.cleared and conversation.empty and not header.overrides:
+            edit.end()
+    revision = edit.revision if header.revision == edit.revision else conversation.revision
+    if transaction.request_id:
+        memos = [
+            (operation.code, operation.memo(result, edit))
+            for operation, result in zip(transaction.operations, results, strict=True)
+            if operation.writes
+        ]
+        edit.swap_receipt(transaction.request_id, Receipt(edit.now, revision, _pack(memos)))
+    return results, revision
+
+
+def _replay(edit: Edit, transaction: Transaction, receipt: Receipt) -> list[Any]:
+    memos = msgspec.msgpack.decode(receipt.memos)
+    if [code for code, _ in memos] != [
+        operation.code for operation in transaction.operations if operation.writes
+    ]:
+        raise reused_request_id()
+    remaining = (memo for _, memo in memos)
+    return [
+        operation.replay(next(remaining), edit, receipt) if operation.writes else operation.run(edit)
+        for operation in transaction.operations
+    ]
+
+
+def reused_request_id() -> Failure:
+    return invalid("request_id", "was used for a different request in the last 60 s")
+
+
+def _check_quotas(edit: Edit, change: Change) -> None:
+    limits, usage, added = edit.rules.limits, edit.usage, change.tally
+    maximum = limits.max_namespace_bytes
+    if maximum is not None and added.bytes > 0 and (total := usage.tally.bytes + added.bytes) > maximum:
+        raise over_limit("namespace", f"would hold {total:,} bytes", "max_namespace_bytes", maximum)
+    maximum = limits.max_namespace_conversations
+    if maximum is not None and added.conversations > 0 and (total := usage.tally.conversations + 1) > maximum:
+        raise over_limit(
+            "namespace", f"would hold {total:,} conversations", "max_namespace_conversations", maximum
+        )
+    # State that has never been committed is new to the store as a whole.
+    growth = change.footprint if change.header.time else edit.conversation.footprint
+    for entry in change.handovers:
+        growth += entry.item.footprint()
+    change.grows = growth > 0
+    if change.grows and usage.room is not None and growth > usage.room:
+        raise store_full("max_memory")

@@ -1,0 +1,1 @@
+"""Runs the rules against a store: the mutex, the commit, the sweeper."""

@@ -1,0 +1,1 @@
+"""Search and prompt assembly. As pure as the core."""

@@ -1,0 +1,183 @@
+"""The interface between the engine and a store.
+
+The engine holds a conversation's mutex around this sequence:
+
+    conversation = store.checkout(address)       # at once; a shared store's copy may be stale
+    changes = the rules, applied in place        # possibly none, for a read or a refusal
+    if not await store.commit(conversation, changes):
+        undo the changes, `await store.refresh(conversation)`, and start again
+
+So a call that finds a fresh copy costs a shared store one round trip. Methods that reach a shared store
+raise a Failure (UNAVAILABLE, with may_have_applied) in bounded time when it is away.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from msgspec import Struct
+
+from workmem_server.core.change import Change, Tally, Usage
+from workmem_server.core.conversation import Address, Conversation
+from workmem_server.core.events import Event, EventKind, Handover
+from workmem_server.core.item import Item
+
+# The cursor of the oldest event kept. The empty cursor means now.
+EARLIEST = "earliest"
+
+
+@dataclass(frozen=True, slots=True)
+class EventFilter:
+    conversation_id: str | None = None
+    # Empty means all.
+    kinds: frozenset[EventKind] = frozenset()
+
+    def matches(self, event: Event) -> bool:
+        return (self.conversation_id is None or event.conversation_id == self.conversation_id) and (
+            not self.kinds or event.kind in self.kinds
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class EventPage:
+    # Each with the suffix that, after `cursor_prefix`, makes the cursor just after that event.
+    events: list[tuple[Event, str]]
+    # Just after the whole page, events that the filter skipped included.
+    cursor: str
+    cursor_prefix: str = ""
+
+
+class Subscription(ABC):
+    @property
+    @abstractmethod
+    def cursor(self) -> str:
+        """Where it stands."""
+
+    @abstractmethod
+    async def read(self, timeout: float) -> EventPage:
+        """The next matching events, or after `timeout` seconds of real time an empty page.
+
+        A page holds at most PAGE_SIZE events and, past its first, PAGE_BYTES of `wire_size`. Raises
+        CURSOR_EXPIRED if an event after the cursor is gone. Safe to cancel.
+        """
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Claim(Struct, frozen=True, gc=False):
+    # Opaque. It names the entry and this attempt.
+    id: str
+    entry: Handover
+    attempts: int
+
+
+class Queue(ABC):
+    """The consolidation queues. Entries arrive with commits, and leave by ack, purge or `queue_retention`.
+
+    Entries are offered in the order in which they became available, so one that keeps failing goes to the
+    back. A list holds at most `limit` entries and, past its first, PAGE_BYTES of `wire_size`.
+    """
+
+    @abstractmethod
+    async def peek(self, namespace: str, limit: int) -> list[Claim]: ...
+
+    @abstractmethod
+    async def claim(self, namespace: str, limit: int, lease: int) -> list[Claim]: ...
+
+    @abstractmethod
+    async def ack(self, namespace: str, claim_ids: Sequence[str]) -> int:
+        """Remove the entries, whoever holds them now. Ids that name nothing in this namespace are skipped."""
+
+    @abstractmethod
+    async def renew(self, namespace: str, claim_ids: Sequence[str], lease: int) -> list[str]:
+        """Returns the ids whose entries have not been claimed again or removed."""
+
+
+@dataclass(frozen=True, slots=True)
+class NamespaceStats:
+    tally: Tally
+    # When the oldest and the newest live item were created.
+    created_range: tuple[int, int] | None
+    queue_depth: int
+
+
+@dataclass(frozen=True, slots=True)
+class Gauges:
+    """The whole store, as of at most a few seconds ago."""
+
+    items: int
+    bytes: int
+    conversations: int
+    queue_depth: int
+
+
+class Store(ABC):
+    # Whether other processes write to it too. If not, `commit` never suspends and never finds a stale copy.
+    shared: ClassVar[bool]
+    # Set by `open`. Cursors and page tokens carry it, so that another store's are refused.
+    identity: str
+    queue: Queue
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Raises StartupError if the store cannot be used."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    @abstractmethod
+    def healthy(self) -> bool:
+        """Whether it could be reached at the last look."""
+
+    @abstractmethod
+    def now(self) -> int: ...
+
+    @abstractmethod
+    def usage(self, namespace: str) -> Usage:
+        """A shared store's may lag by a moment, so its quotas can be overshot by that much."""
+
+    @abstractmethod
+    def checkout(self, address: Address) -> Conversation:
+        """The last known state, or a blank one. Looking at a blank one leaves nothing behind."""
+
+    @abstractmethod
+    async def commit(self, conversation: Conversation, changes: Sequence[Change]) -> bool:
+        """If the copy was current before the changes, write all of them atomically; else write nothing.
+
+        The conversation already holds the result. With no durable change this only validates the copy and
+        merges accesses. After False or an exception the engine undoes the changes. It is never cancelled
+        except at shutdown.
+        """
+
+    @abstractmethod
+    async def refresh(self, conversation: Conversation) -> None:
+        """Make the next `checkout` current, after a commit has returned False and its changes are undone."""
+
+    @abstractmethod
+    async def due(self, limit: int, namespace: str | None = None) -> list[Address]:
+        """Up to about `limit` conversations whose `sweep_due` has come. They stay due until they are swept."""
+
+    @abstractmethod
+    async def trim(self) -> None:
+        """Free events and queue entries that are past their retention. The sweeper calls it each round."""
+
+    @abstractmethod
+    async def conversations(self, namespace: str, prefix: str, after: str, limit: int) -> list[str]:
+        """The first `limit` ids greater than `after`, of conversations that exist, in code point order."""
+
+    @abstractmethod
+    async def stats(self, namespace: str) -> NamespaceStats: ...
+
+    @abstractmethod
+    def gauges(self) -> Gauges:
+        """Called from the threads of metric exporters too."""
+
+    @abstractmethod
+    async def subscribe(self, namespace: str, wanted: EventFilter, cursor: str) -> Subscription:
+        """Raises CURSOR_EXPIRED for a cursor of another store or namespace, and INVALID_ARGUMENT for junk."""
+
+    @abstractmethod
+    async def removed_item(self, address: Address, revision: int, item_id: str) -> Item | None:
+        """The payload of the event in which that revision removed that item, if the log still has it."""
