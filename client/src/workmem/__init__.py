@@ -1,0 +1,95 @@
+"""The Python SDK of workmem, the working memory of agents.
+
+with workmem.Client("127.0.0.1:50051") as client:
+    chat = client.conversation("c-42")
+    chat.add("Allergic to nuts", importance=0.9)
+    prompt = chat.assemble(query="What can't I eat?", max_tokens=4000)
+"""
+
+from workmem.client import AsyncClient, Client
+from workmem.conversation import AsyncConversation, AsyncHeldConversation, Conversation, HeldConversation
+from workmem.errors import (
+    AuthError,
+    BudgetError,
+    ConflictError,
+    ContextNotFoundError,
+    ContextRemovalError,
+    ContextUpdateError,
+    CursorExpiredError,
+    InvalidArgumentError,
+    LimitError,
+    LockLostError,
+    LockTimeoutError,
+    NotFoundError,
+    UnavailableError,
+    WorkmemError,
+)
+from workmem.policy import Policy
+from workmem.results import (
+    Claim,
+    Compaction,
+    ConversationContext,
+    ConversationStats,
+    Dropped,
+    Event,
+    Hit,
+    Item,
+    NamespaceStats,
+    Prompt,
+    Stats,
+)
+from workmem.tls import TLS
+from workmem.transaction import AsyncTransaction, Pending, Transaction
+from workmem.types import NEVER, Cause, Duration, EventKind, Eviction, ItemOptions, Lane, Never
+from workmem.watch import AsyncWatch, Watch
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "NEVER",
+    "TLS",
+    "AsyncClient",
+    "AsyncConversation",
+    "AsyncHeldConversation",
+    "AsyncTransaction",
+    "AsyncWatch",
+    "AuthError",
+    "BudgetError",
+    "Cause",
+    "Claim",
+    "Client",
+    "Compaction",
+    "ConflictError",
+    "ContextNotFoundError",
+    "ContextRemovalError",
+    "ContextUpdateError",
+    "Conversation",
+    "ConversationContext",
+    "ConversationStats",
+    "CursorExpiredError",
+    "Dropped",
+    "Duration",
+    "Event",
+    "EventKind",
+    "Eviction",
+    "HeldConversation",
+    "Hit",
+    "InvalidArgumentError",
+    "Item",
+    "ItemOptions",
+    "Lane",
+    "LimitError",
+    "LockLostError",
+    "LockTimeoutError",
+    "NamespaceStats",
+    "Never",
+    "NotFoundError",
+    "Pending",
+    "Policy",
+    "Prompt",
+    "Stats",
+    "Transaction",
+    "UnavailableError",
+    "Watch",
+    "WorkmemError",
+]

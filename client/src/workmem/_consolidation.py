@@ -1,0 +1,158 @@
+"""The consumer's side of the consolidation queue."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Protocol
+
+from workmem import _arguments as check
+from workmem._methods import Flow
+from workmem._transport.base import Transport
+from workmem.errors import UnavailableError, WorkmemError
+from workmem.results import Claim, read_claim
+from workmem.v1 import consolidation_pb2 as wire
+
+_log = logging.getLogger("workmem")
+
+_IDS_PER_CALL = 1000
+_IDLE_PAUSE = 0.5
+
+
+class Stop(Protocol):
+    """A threading.Event or an asyncio.Event."""
+
+    def is_set(self) -> bool: ...
+
+
+def candidates(transport: Transport, limit: int) -> Flow[list[Claim]]:
+    request = wire.ListConsolidationCandidatesRequest(limit=check.integer("limit", limit))
+    reply = yield from transport.rpc(
+        "ListConsolidationCandidates", request, wire.ListConsolidationCandidatesResponse
+    )
+    return [read_claim(candidate) for candidate in reply.candidates]
+
+
+def claim(transport: Transport, limit: int, lease: object) -> Flow[list[Claim]]:
+    request = wire.ClaimCandidatesRequest(limit=check.integer("limit", limit))
+    check.write_duration(request.lease, check.positive_seconds("lease", lease))
+    reply = yield from transport.rpc("ClaimCandidates", request, wire.ClaimCandidatesResponse, writes=True)
+    return [read_claim(entry) for entry in reply.claims]
+
+
+def ack(transport: Transport, ids: list[str]) -> Flow[int]:
+    removed = 0
+    for start in range(0, len(ids), _IDS_PER_CALL):
+        request = wire.AckClaimsRequest(ids=ids[start : start + _IDS_PER_CALL])
+        removed += (yield from transport.rpc("AckClaims", request, wire.AckClaimsResponse, writes=True)).count
+    return removed
+
+
+class Consumer:
+    """One run of `consolidate`."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        handler: Callable[[Claim], object],
+        limit: int,
+        lease: object,
+        follow: bool,
+        stop: Stop | None,
+    ) -> None:
+        if not callable(handler):
+            raise check.wrong_type("handler", "a function", handler)
+        if stop is not None and not hasattr(stop, "is_set"):
+            raise check.wrong_type("stop", "an Event", stop)
+        self._transport = transport
+        self._handler = handler
+        self._limit = limit
+        self._lease = check.positive_seconds("lease", lease)
+        self._follow = check.flag("follow", follow)
+        self._stop = stop
+        self._held: set[str] = set()
+        self._failed: set[tuple[str, str, int]] = set()
+        self._acknowledged = 0
+
+    def run(self) -> Flow[int]:
+        finished = self._transport.signal()
+        self._transport.spawn(self._renew(finished.wait), "workmem-consolidate")
+        try:
+            while not self._stopped():
+                try:
+                    busy = yield from self._work()
+                except UnavailableError as error:
+                    if not self._follow:
+                        raise
+                    self._held.clear()
+                    busy = False
+                    if not self._stopped():
+                        _log.warning("consolidation has lost its server, and keeps trying: %s", error)
+                if not busy:
+                    if not self._follow:
+                        break
+                    yield self._transport.sleep(_IDLE_PAUSE)
+        finally:
+            finished.set()
+        return self._acknowledged
+
+    def _stopped(self) -> bool:
+        return (self._follow and self._transport.closed) or (self._stop is not None and self._stop.is_set())
+
+    def _work(self) -> Flow[bool]:
+        """Claim some entries and handle them. Returns whether there was anything new."""
+        claims = yield from claim(self._transport, self._limit, self._lease)
+        self._held.update(entry.id for entry in claims)
+        fresh = [entry for entry in claims if _identity(entry) not in self._failed]
+        for entry in fresh:
+            if self._stopped():
+                break
+            if entry.id in self._held:  # Otherwise its lease ran out, and someone else has it.
+                yield from self._handle(entry)
+        return bool(fresh)
+
+    def _handle(self, entry: Claim) -> Flow[None]:
+        try:
+            returned = self._handler(entry)
+        except Exception:
+            return self._give_up(entry)
+        # Outside the `try`: a handler that this client cannot run is the caller's mistake.
+        settling = self._transport.settle("handler", returned)
+        try:
+            yield settling
+        except Exception:
+            return self._give_up(entry)
+        yield from ack(self._transport, [entry.id])
+        self._held.discard(entry.id)
+        self._acknowledged += 1
+
+    def _give_up(self, entry: Claim) -> None:
+        _log.exception(
+            "the consolidation handler failed on item %s of %r (attempt %d)",
+            entry.item.id,
+            entry.item.conversation_id,
+            entry.attempts,
+        )
+        if self._follow:
+            self._held.discard(entry.id)
+        else:
+            # It stays held to the end of the run, so that it cannot come back ahead of the others.
+            self._failed.add(_identity(entry))
+
+    def _renew(self, finished: Callable[[float], object]) -> Flow[None]:
+        while not (yield finished(min(self._lease / 3, 3600))):
+            held = list(self._held)
+            for start in range(0, len(held), _IDS_PER_CALL):
+                request = wire.RenewClaimsRequest(ids=held[start : start + _IDS_PER_CALL])
+                check.write_duration(request.lease, self._lease)
+                try:
+                    reply = yield from self._transport.rpc("RenewClaims", request, wire.RenewClaimsResponse)
+                except WorkmemError as error:
+                    if not self._transport.closed:
+                        _log.warning("could not renew consolidation claims: %s", error)
+                    break
+                self._held.difference_update(set(request.ids) - set(reply.ids))
+
+
+def _identity(entry: Claim) -> tuple[str, str, int]:
+    return entry.item.conversation_id, entry.item.id, entry.item.revision

@@ -1,0 +1,110 @@
+"""Python values as JSON text. What would not come back as it went in is refused, by its path."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from datetime import date
+from typing import Any
+from uuid import UUID
+
+from workmem._arguments import text, wrong_type
+from workmem.errors import InvalidArgumentError, LimitError, WorkmemError
+
+# Both are above the server's own limits, and below what Python's json module can handle.
+_MAX_DEPTH = 256
+_MAX_INTEGER_BITS = 14_280
+
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+
+
+class _Refused(Exception):
+    """Gathers the path to a bad value on its way out, so that good values pay nothing for it."""
+
+    def __init__(self, problem: str | None) -> None:
+        self.problem = problem  # None: nested too deeply.
+        self.steps: list[tuple[int, str | int]] = []
+
+    def error(self, field: str) -> WorkmemError:
+        path, seen = field, set()
+        for container, step in reversed(self.steps):
+            if container in seen:
+                return InvalidArgumentError(f"{path} contains itself", field=field)
+            seen.add(container)
+            plain = isinstance(step, str) and step.isidentifier() and len(step) <= 60
+            path += f".{step}" if plain else f"[{repr(step)[:60]}]"
+        if self.problem is None:
+            return LimitError(f"{field} is nested more than {_MAX_DEPTH} levels deep", field=field)
+        return InvalidArgumentError(f"{path} {self.problem}", field=field)
+
+
+def dump(field: str, value: object) -> str:
+    """Any JSON value."""
+    try:
+        return text(field, _encode(_plain(value, 0)))
+    except _Refused as refused:
+        raise refused.error(field) from None
+
+
+def dump_object(field: str, value: object) -> str:
+    """A value whose JSON form is an object."""
+    dumped = dump(field, value)
+    if dumped[0] != "{":
+        raise wrong_type(field, "a JSON object", value)
+    return dumped
+
+
+def _plain(value: Any, depth: int) -> Any:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, int):
+        if value.bit_length() > _MAX_INTEGER_BITS:
+            raise _Refused("is an integer with too many digits")
+        return value
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise _Refused(f"is {value}, which JSON cannot hold")
+        return value
+    if depth > _MAX_DEPTH:
+        raise _Refused(None)
+    source = value if isinstance(value, dict | list | tuple) else _json_form(value)
+    step: Any = None
+    try:
+        if isinstance(source, list | tuple):
+            elements = []
+            for step, element in enumerate(source):  # noqa: B007 - the handler reads it
+                elements.append(element if type(element) is str else _plain(element, depth + 1))
+            return elements
+        if not isinstance(source, dict):
+            return source
+        members = {}
+        for step, member in source.items():
+            if not isinstance(step, str):
+                break
+            members[step] = member if type(member) is str else _plain(member, depth + 1)
+        else:
+            return members
+    except _Refused as refused:
+        refused.steps.append((id(value), step))
+        raise
+    raise _Refused(f"has a key of type {type(step).__name__}; JSON keys must be text")
+
+
+def _json_form(value: Any) -> Any:
+    if isinstance(value, UUID):
+        return str(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if not isinstance(value, type):
+        if dataclasses.is_dataclass(value):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if hasattr(value, "__pydantic_serializer__"):
+            try:
+                return value.model_dump(mode="json")
+            except (TypeError, ValueError) as error:
+                raise _Refused(f"has no JSON form: {error}") from None
+    raise _Refused(f"is of type {type(value).__name__}, which JSON cannot hold")

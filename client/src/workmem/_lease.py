@@ -1,0 +1,107 @@
+"""One attempt at a conversation's turn lock: waiting for it, keeping it and giving it up."""
+
+from __future__ import annotations
+
+import logging
+import math
+from time import monotonic
+
+from workmem import _arguments as check
+from workmem._methods import Flow
+from workmem._operations.call import unique_id
+from workmem._transport.base import Transport
+from workmem.errors import LockLostError, LockTimeoutError, UnavailableError, WorkmemError
+from workmem.types import Duration
+from workmem.v1 import lock_pb2
+
+_log = logging.getLogger("workmem")
+
+# Short enough that a server that stops, or a proxy's timeout, costs a waiter little.
+_LONGEST_CALL = 5.0
+# A release only saves the next holder a wait, so it may not hold up its caller for long.
+_RELEASE_TIMEOUT = 2.0
+
+
+class Lease:
+    def __init__(
+        self, transport: Transport, conversation_id: str, timeout: float, ttl: Duration, wait: Duration | None
+    ) -> None:
+        self._transport = transport
+        self._conversation_id = conversation_id
+        self._timeout = timeout
+        self._ttl = check.positive_seconds("ttl", ttl)
+        self._wait = math.inf if wait is None else check.seconds("wait", wait)
+        self._holder = unique_id()
+        self._released = transport.signal()
+
+    def acquire(self) -> Flow[int]:
+        """Wait in line, start renewing, and return the fencing token."""
+        try:
+            token = yield from self._wait_in_line()
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            # The server may hold a place for this caller, or have granted the lease a moment ago.
+            if not isinstance(error, UnavailableError) or error.may_have_applied:
+                yield from self.release()
+            raise
+        self._transport.spawn(self._renew(token), "workmem-lock")
+        return token
+
+    def _wait_in_line(self) -> Flow[int]:
+        give_up = monotonic() + self._wait
+        request = lock_pb2.AcquireLockRequest(conversation_id=self._conversation_id, holder=self._holder)
+        check.write_duration(request.ttl, self._ttl)
+        while True:
+            wait = min(max(give_up - monotonic(), 0), _LONGEST_CALL)
+            check.write_duration(request.wait, wait)
+            reply = yield from self._transport.rpc(
+                "AcquireLock",
+                request,
+                lock_pb2.AcquireLockResponse,
+                writes=True,
+                timeout=wait + self._timeout,
+            )
+            if reply.acquired:
+                return reply.fencing_token
+            if monotonic() >= give_up:
+                raise LockTimeoutError(
+                    f"the lock of conversation {self._conversation_id!r} was not free within {self._wait:g} s"
+                )
+
+    def _renew(self, token: int) -> Flow[None]:
+        request = lock_pb2.RenewLockRequest(conversation_id=self._conversation_id, fencing_token=token)
+        check.write_duration(request.ttl, self._ttl)
+        interval = min(self._ttl / 3, 3600)
+        due = monotonic() + interval
+        while not (yield self._released.wait(max(due - monotonic(), 0))) and not self._transport.closed:
+            due = monotonic() + interval
+            try:
+                yield from self._transport.rpc(
+                    "RenewLock",
+                    request,
+                    lock_pb2.RenewLockResponse,
+                    timeout=min(self._timeout, max(interval, 1)),
+                )
+            except WorkmemError as error:
+                if not self._released.is_set():
+                    _log.warning("could not renew the lock of %r: %s", self._conversation_id, error)
+                if isinstance(error, LockLostError):
+                    return
+
+    def release(self) -> Flow[None]:
+        """Give up the lease or the place in line. If that fails, it runs out by itself."""
+        self._released.set()
+        request = lock_pb2.ReleaseLockRequest(conversation_id=self._conversation_id, holder=self._holder)
+        try:
+            yield from self._transport.rpc(
+                "ReleaseLock",
+                request,
+                lock_pb2.ReleaseLockResponse,
+                timeout=min(self._timeout, _RELEASE_TIMEOUT),
+            )
+        except UnavailableError as error:
+            _log.warning("could not release the lock of %r: %s", self._conversation_id, error)
+        except WorkmemError as error:
+            # The call that asked for the lock was refused in the same way, and its caller has that error.
+            _log.debug("could not release the lock of %r: %s", self._conversation_id, error)

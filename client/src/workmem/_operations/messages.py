@@ -1,0 +1,113 @@
+"""Operations on the transcript."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+from workmem import _arguments as check
+from workmem._enums import IF_EXISTS
+from workmem._json import dump_object
+from workmem._operations.call import Call, Reader
+from workmem._operations.options import write_options
+from workmem.results import Compaction, Item, read_item, read_optional_item
+from workmem.types import IfExists, MessageOptions
+
+
+def add_messages(
+    call: Call,
+    /,
+    messages: Iterable[object],
+    *,
+    keys: Iterable[str | None] | None = None,
+    embeddings: Iterable[Iterable[float] | None] | None = None,
+    if_exists: IfExists = "replace",
+    if_last_sequence: int | None = None,
+    request_id: str | None = None,
+    **options: Unpack[MessageOptions],
+) -> Reader[list[Item]]:
+    """Append messages, each any JSON object, all or none. Returns one item for each.
+
+    `keys` and `embeddings` have one entry for each message. With `if_last_sequence`, it raises
+    ConflictError unless that is the last message's sequence (0: there is none). The options, as in
+    `add`, apply to every message.
+    """
+    request = call.write(request_id).add_messages
+    request.full_reply = True
+    request.messages_json.extend(_dump_each("messages", messages))
+    if keys is not None:
+        request.keys.extend(
+            "" if key is None else check.required_name("keys", key) for key in check.listed("keys", keys)
+        )
+    if embeddings is not None:
+        for embedding in check.listed("embeddings", embeddings):
+            request.embeddings.add(values=[] if embedding is None else check.vector("embeddings", embedding))
+    if if_exists != "replace":
+        request.if_exists = IF_EXISTS.number("if_exists", if_exists)
+    _write_condition(request, if_last_sequence)
+    if options:
+        write_options(request.options, options)
+    return lambda result: [read_item(item) for item in result.add_messages.items]
+
+
+def _dump_each(field: str, messages: object) -> list[str]:
+    return [dump_object(f"{field}[{n}]", message) for n, message in enumerate(check.listed(field, messages))]
+
+
+def _write_condition(request: Any, if_last_sequence: int | None) -> None:
+    if if_last_sequence is not None:
+        request.if_last_sequence = check.integer("if_last_sequence", if_last_sequence)
+
+
+def messages(
+    call: Call, /, limit: int | None = None, *, whole_exchanges: bool = True
+) -> Reader[list[dict[str, Any]]]:
+    """The messages as they were given, oldest first: at most the last `limit`.
+
+    A tool exchange that the limit would cut is left out whole, unless `whole_exchanges=False`.
+    """
+    request = call.read().list_messages
+    request.unpaged = True  # Pages from different snapshots could hold half an exchange.
+    request.split_exchanges = not check.flag("whole_exchanges", whole_exchanges)
+    if limit is not None:
+        request.limit = check.count("limit", limit)
+    return lambda result: json.loads(f"[{','.join(result.list_messages.messages_json)}]")
+
+
+def pop_message(
+    call: Call, /, *, if_last_sequence: int | None = None, request_id: str | None = None
+) -> Reader[Item | None]:
+    """Remove the last message and return it, or None if there is none."""
+    request = call.write(request_id).pop_message
+    request.SetInParent()
+    _write_condition(request, if_last_sequence)
+    return lambda result: read_optional_item(result.pop_message)
+
+
+def truncate(
+    call: Call, /, after: int, *, if_last_sequence: int | None = None, request_id: str | None = None
+) -> Reader[int]:
+    """Remove the messages with a sequence greater than `after` (0: all). Returns how many went."""
+    request = call.write(request_id).truncate_messages
+    request.after = check.integer("after", after)
+    _write_condition(request, if_last_sequence)
+    return lambda result: result.truncate_messages.count
+
+
+def compact(
+    call: Call, /, through: int, summary: str | Iterable[object], *, request_id: str | None = None
+) -> Reader[Compaction]:
+    """Replace the messages up to the sequence `through` with a summary: text, or a list of messages.
+
+    Leading system messages and later messages stay. Raises ConflictError if that message is gone.
+    """
+    request = call.write(request_id).compact_messages
+    request.through = check.integer("through", through)
+    if isinstance(summary, str):
+        request.summary = check.text("summary", summary)
+    else:
+        request.summary_messages_json.extend(_dump_each("summary", summary))
+    return lambda result: Compaction(
+        [read_item(item) for item in result.compact_messages.items], result.compact_messages.count
+    )

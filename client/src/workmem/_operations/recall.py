@@ -1,0 +1,82 @@
+"""Search and prompts. They can be slow, so they never share a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from workmem import _arguments as check
+from workmem._enums import STYLES
+from workmem._operations.call import Call, Reader
+from workmem._operations.items import lane_numbers
+from workmem.results import Hit, Prompt, read_item, read_prompt
+from workmem.types import Lane, PromptStyle
+
+
+def search(
+    call: Call,
+    /,
+    query: str = "",
+    limit: int = 10,
+    *,
+    lane: Lane | Iterable[Lane] | None = None,
+    category: str | None = None,
+    source: str | None = None,
+    min_importance: float = 0.0,
+    embedding: Iterable[float] | None = None,
+    touch: bool = True,
+) -> Reader[list[Hit]]:
+    """The items that best match `query`, from all three lanes, best first.
+
+    It ranks by words, and also by meaning where there are embeddings. Matching a note refreshes its
+    attention, unless `touch=False`.
+    """
+    call.batchable = False
+    request = call.read().search
+    request.query = check.text("query", query)
+    request.limit = check.integer("limit", limit)
+    request.lanes.extend(lane_numbers(lane))
+    request.min_importance = check.number("min_importance", min_importance)
+    request.peek = not check.flag("touch", touch)
+    if category is not None:
+        request.category = check.text("category", category)
+    if source is not None:
+        request.source = check.text("source", source)
+    if embedding is not None:
+        request.embedding.extend(check.vector("embedding", embedding))
+    return lambda result: [Hit(read_item(hit.item), hit.score) for hit in result.search.hits]
+
+
+def assemble(
+    call: Call,
+    /,
+    query: str | None = None,
+    max_tokens: int | None = None,
+    *,
+    categories: Iterable[str] | None = None,
+    recall_share: float = 0.25,
+    style: PromptStyle = "openai",
+    touch: bool = True,
+    embedding: Iterable[float] | None = None,
+) -> Reader[Prompt]:
+    """Build a prompt of at most `max_tokens`: what is stable, then recent history, then what changes.
+
+    Notes, and older messages that match `query`, get `recall_share` of the budget. `categories` limits
+    the notes and pinned items. Raises BudgetError if what must go in does not fit.
+    """
+    call.batchable = False
+    request = call.read().assemble
+    request.recall_share = check.number("recall_share", recall_share)
+    request.style = STYLES.number("style", style)
+    request.peek = not check.flag("touch", touch)
+    if query is not None:
+        request.query = check.text("query", query)
+    if max_tokens is not None:
+        request.max_tokens = check.integer("max_tokens", max_tokens)
+    if categories is not None:
+        request.categories.SetInParent()
+        request.categories.names.extend(
+            check.text("categories", name) for name in check.one_or_more("categories", categories)
+        )
+    if embedding is not None:
+        request.embedding.extend(check.vector("embedding", embedding))
+    return lambda result: read_prompt(result.assemble)

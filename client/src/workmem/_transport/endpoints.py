@@ -1,0 +1,82 @@
+"""Where a client's calls go, and what they carry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote
+
+from workmem import _arguments as check
+from workmem._status import from_rpc_error
+from workmem.errors import UnavailableError, WorkmemError, invalid
+from workmem.tls import TLS
+
+_CHANNEL_OPTIONS: tuple[tuple[str, Any], ...] = (
+    ("grpc.max_receive_message_length", -1),
+    # A forked child must not find its parent's connection in gRPC's global pool.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_retries", 0),
+    # gRPC's own backoff grows to two minutes, which would outlast a server's restart.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # Despite its name, this is how long one attempt to connect may take.
+    ("grpc.min_reconnect_backoff_ms", 3000),
+)
+
+
+class Endpoints:
+    """The targets, the one in use, and the credentials."""
+
+    def __init__(
+        self, target: str | Iterable[str], api_key: str | None, namespace: str | None, tls: bool | TLS | None
+    ) -> None:
+        listed = target.split(",") if isinstance(target, str) else check.listed("target", target)
+        self.targets = [_address(entry) for entry in listed]
+        if not self.targets:
+            raise invalid("target", "must name at least one server")
+        self.current = 0
+
+        self.metadata: tuple[tuple[str, str], ...] = ()
+        if api_key is not None:
+            key = check.text("api_key", api_key).strip()
+            if not (key and key.isascii() and key.isprintable()):
+                raise invalid("api_key", "must be printable ASCII, and not empty")
+            self.metadata += (("authorization", f"Bearer {key}"),)
+        if namespace is not None:
+            self.metadata += (("workmem-namespace", quote(_bounded("namespace", namespace), safe="")),)
+
+        if not (tls is None or isinstance(tls, bool | TLS)):
+            raise check.wrong_type("tls", "True, False or a workmem.TLS", tls)
+        settings = TLS() if tls is True else tls
+        self.credentials = settings.credentials() if settings else None
+        self.options = _CHANNEL_OPTIONS
+        if settings and settings.server_name is not None:
+            name = check.required_name("tls.server_name", settings.server_name)
+            self.options += (("grpc.ssl_target_name_override", name),)
+
+    def leave(self, index: int) -> None:
+        """Move on from a target that failed, unless another call already has."""
+        if self.current == index:
+            self.current = (index + 1) % len(self.targets)
+
+    def failed(self, index: int, failure: object) -> WorkmemError:
+        """The error for a failed call to a target. If it is unavailable, the next call goes elsewhere."""
+        error = from_rpc_error(failure, self.targets[index])
+        if isinstance(error, UnavailableError):
+            self.leave(index)
+        return error
+
+
+def _address(entry: object) -> str:
+    address = check.name("target", entry).strip()
+    if not address or not address.isprintable() or address.startswith(("http://", "https://", "grpc://")):
+        raise invalid("target", f"must be HOST:PORT, or several with commas between, not {address!r}")
+    return address
+
+
+def _bounded(field: str, value: str) -> str:
+    # A header that is too long breaks the connection before the server can say what is wrong.
+    checked = check.required_name(field, value)
+    if len(checked.encode()) > 256:
+        raise invalid(field, "must be at most 256 bytes")
+    return checked

@@ -1,0 +1,110 @@
+"""A request on its way, and the rules for sending it again."""
+
+from __future__ import annotations
+
+import random
+import sys
+from time import monotonic
+
+from workmem._status import unavailable
+from workmem.errors import UnavailableError, WorkmemError
+
+SERVICE = "/workmem.v1.WorkmemService/"
+TRANSACT = SERVICE + "Transact"
+BATCH = SERVICE + "Batch"
+WATCH = SERVICE + "Watch"
+
+# A receipt lasts 60 s. The rest is left for a repeated write to get there.
+RETRY_WINDOW = 50.0
+
+_jitter = random.SystemRandom()  # Leaves the sequence of a program that seeded `random` alone.
+
+
+def backoff(failures: int, first: float = 0.02, longest: float = 0.5) -> float:
+    return min(first * 2.0 ** min(failures, 16), longest) * _jitter.uniform(0.5, 1)
+
+
+def current_trace() -> tuple[tuple[str, str], ...]:
+    """The caller's W3C trace context as metadata, if the program uses OpenTelemetry."""
+    get_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    if get_span is None:
+        return ()
+    span = get_span().get_span_context()
+    if not span.is_valid:
+        return ()
+    parent = ("traceparent", f"00-{span.trace_id:032x}-{span.span_id:016x}-{span.trace_flags:02x}")
+    return (parent, ("tracestate", span.trace_state.to_header())) if span.trace_state else (parent,)
+
+
+class Request:
+    """The bytes of one call, with its caller's deadline and trace, and what became of it so far."""
+
+    __slots__ = (
+        "_failure",
+        "_failures",
+        "_in_doubt",
+        "_started",
+        "deadline",
+        "method",
+        "payload",
+        "timeout",
+        "trace",
+        "writes",
+    )
+
+    def __init__(self, method: str, payload: bytes, timeout: float, writes: bool) -> None:
+        self.method = method
+        self.payload = payload
+        self.timeout = timeout
+        self.writes = writes
+        self.trace = current_trace()
+        self._failure: UnavailableError | None = None
+        self._failures = 0
+        self._in_doubt = False
+
+    def begin(self) -> None:
+        self._started = monotonic()
+        self.deadline = self._started + self.timeout
+
+    def note(self, failure: WorkmemError) -> None:
+        """Record an attempt that failed. Raises the failure if another attempt could not do better."""
+        if not isinstance(failure, UnavailableError):
+            raise failure from None
+        self._in_doubt |= self.writes and failure.may_have_applied
+        if not self._in_doubt:
+            self._started = monotonic()
+        # "Connection refused" tells the user more than the timeout that follows it.
+        if self._failure is None or failure.reason != "DEADLINE_EXCEEDED":
+            self._failure = failure
+
+    def pause(self, failure: WorkmemError, targets: int) -> float:
+        """How long to wait before the next attempt. Each target gets a try before there is any wait."""
+        self.note(failure)
+        self._failures += 1
+        rounds, untried = divmod(self._failures, targets)
+        wait = 0.0 if untried else backoff(rounds - 1)
+        # An attempt with no time to connect would only turn "never sent" into "may have applied".
+        if monotonic() + wait + 0.02 >= self.deadline:
+            raise self._given_up() from None
+        return wait
+
+    def time_left(self) -> float:
+        """The timeout of the next attempt. Raises if there must be none."""
+        now = monotonic()
+        if now >= self.deadline or (self._in_doubt and now - self._started > RETRY_WINDOW):
+            raise self._given_up()
+        return self.deadline - now
+
+    def closed(self) -> UnavailableError:
+        return unavailable("the client is closed", "CLOSED", may_have_applied=self._in_doubt)
+
+    def _given_up(self) -> UnavailableError:
+        message = f"no answer from workmem, with a timeout of {self.timeout:g} s"
+        if self._failure is not None:
+            message += f" ({self._failure})"
+        if self.writes:
+            message += "; the write may have applied" if self._in_doubt else "; nothing was written"
+        refused = self._failure is not None and self._failure.reason == "UNAVAILABLE"
+        return unavailable(
+            message, "UNAVAILABLE" if refused else "DEADLINE_EXCEEDED", may_have_applied=self._in_doubt
+        )

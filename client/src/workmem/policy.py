@@ -1,0 +1,94 @@
+"""A conversation's bounds and lifetimes, and their form on the wire."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Unpack
+
+from workmem import _arguments as check
+from workmem._enums import EVICTIONS
+from workmem.errors import invalid
+from workmem.types import NEVER, Eviction, Never, PolicyFields
+from workmem.v1 import policy_pb2
+
+
+@dataclass(frozen=True, slots=True, init=False, repr=False)
+class Policy:
+    """A conversation's bounds and lifetimes. Durations read as seconds.
+
+    In a policy that you make, a field left out (None) takes the server's default. In one that the
+    server returns, only `max_tokens` and `promote_threshold` can be None, and it means "none".
+    """
+
+    max_items: int | None
+    max_tokens: int | None
+    max_messages: int | None
+    max_pinned: int | None
+    max_turns: int | None
+    ttl: float | Never | None
+    sliding_ttl: bool | None
+    idle_ttl: float | Never | None
+    eviction: Eviction | None
+    half_life: float | None
+    promote_threshold: float | None
+    auto_importance: bool | None
+
+    def __init__(self, **given: Unpack[PolicyFields]) -> None:
+        wire = policy_pb2.Policy()
+        write_policy(wire, given)
+        _fill(self, wire)
+
+    def __repr__(self) -> str:
+        return f"Policy({', '.join(f'{name}={value!r}' for name, value in given_fields(self).items())})"
+
+
+def given_fields(policy: Policy) -> dict[str, Any]:
+    values = {field.name: getattr(policy, field.name) for field in fields(policy)}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def write_policy(wire: policy_pb2.Policy, given: Mapping[str, Any]) -> None:
+    """Set the given fields. None removes `max_tokens` or `promote_threshold`, and skips any other."""
+    for name, value in given.items():
+        if name not in PolicyFields.__annotations__:
+            raise invalid(name, f"is not a policy field; they are {', '.join(PolicyFields.__annotations__)}")
+        if value is None:
+            if name == "max_tokens":
+                wire.max_tokens = 0
+            elif name == "promote_threshold":
+                wire.promote_never = True
+        elif name in ("ttl", "idle_ttl") and value is NEVER:
+            setattr(wire, f"{name}_never", True)
+        elif name in ("ttl", "idle_ttl", "half_life"):
+            check.write_duration(getattr(wire, name), check.seconds(name, value))
+        elif name == "eviction":
+            wire.eviction = EVICTIONS.number(name, value)
+        elif name == "promote_threshold":
+            wire.promote_threshold = check.number(name, value)
+        elif name in ("sliding_ttl", "auto_importance"):
+            setattr(wire, name, check.flag(name, value))
+        elif name == "max_tokens" and check.integer(name, value) == 0:
+            # On the wire 0 means "no bound", the opposite of what this caller asks for.
+            raise invalid(name, "must be at least 1, or None for no bound")
+        else:
+            setattr(wire, name, check.integer(name, value))
+
+
+def read_policy(wire: policy_pb2.Policy) -> Policy:
+    policy = object.__new__(Policy)
+    _fill(policy, wire)
+    return policy
+
+
+def _fill(policy: Policy, wire: policy_pb2.Policy) -> None:
+    values: dict[str, Any] = {field.name: value for field, value in wire.ListFields()}
+    for name in ("ttl", "idle_ttl", "half_life"):
+        if name in values:
+            values[name] = values[name].seconds + values[name].nanos / 1e9
+        elif values.get(f"{name}_never"):
+            values[name] = NEVER
+    values["max_tokens"] = wire.max_tokens or None
+    values["eviction"] = EVICTIONS.word(wire.eviction) if wire.eviction else None
+    for field in fields(policy):
+        object.__setattr__(policy, field.name, values.get(field.name))

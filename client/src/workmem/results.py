@@ -1,0 +1,344 @@
+"""What calls return: frozen objects that hold plain dicts and lists, each read from its wire form."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from workmem._enums import CAUSES, EVENT_KINDS, LANES, PAYLOAD_KINDS
+from workmem.types import NEVER, Cause, EventKind, Lane, Never, PayloadKind
+from workmem.v1 import consolidation_pb2, context_pb2, conversation_pb2, event_pb2, item_pb2, recall_pb2
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class _Unread:
+    __slots__ = ("_wire",)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Item(_Unread):
+    """A note, a message or a pinned item.
+
+    `content` is its text, a value's JSON text or a message's readable text. `value` is the decoded
+    JSON or the bytes, and `message` the message as it was sent. Order by `sequence`, never by time.
+    """
+
+    id: str
+    conversation_id: str
+    sequence: int
+    revision: int
+    key: str | None
+    lane: Lane
+    kind: PayloadKind
+    content: str
+    value: Any
+    message: dict[str, Any] | None
+    category: str | None
+    source: str
+    tool_name: str | None
+    importance: float
+    attention: float
+    tokens: int
+    metadata: dict[str, Any]
+    embedding: list[float] | None
+    pinned: bool
+    volatile: bool
+    hidden: bool
+    consolidation_candidate: bool
+    created_at: datetime
+    accessed_at: datetime
+    expires_at: datetime | None
+    ttl: float | Never | None
+    payload_omitted: bool
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.revision))
+
+    def __repr__(self) -> str:
+        content = self.content if len(self.content) <= 80 else self.content[:77] + "..."
+        key = "" if self.key is None else f", key={self.key!r}"
+        return f"Item(id={self.id!r}, lane={self.lane!r}{key}, content={content!r})"
+
+    if not TYPE_CHECKING:  # A type checker would take it to mean that any attribute exists.
+
+        def __getattr__(self, name):
+            # Most writers never look at the item that comes back, and decoding it costs more than the
+            # rest of a batched call. So its slots stay empty until one of them is read.
+            if name in self.__dataclass_fields__ and (wire := self._wire) is not None:
+                _fill_item(self, item_pb2.Item.FromString(wire))
+                object.__setattr__(self, "_wire", None)
+            return object.__getattribute__(self, name)
+
+
+@dataclass(frozen=True, slots=True)
+class ConversationContext:
+    """A conversation's state. A known field whose key is absent reads as an empty value."""
+
+    user_id: str
+    active_goal: dict[str, Any]
+    slots_filled: dict[str, Any]
+    pending_questions: list[Any]
+    recent_turns: list[dict[str, Any]]
+    current_topic: str
+    last_active_timestamp: datetime
+    system_flags: dict[str, Any]
+    revision: int
+    expires_at: datetime | None
+    _document: str = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """A fresh copy of the stored document, other top-level keys included."""
+        document: dict[str, Any] = json.loads(self._document)
+        return document
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One thing that happened. `item` or `context` is what left the conversation, if anything did."""
+
+    kind: EventKind
+    conversation_id: str
+    revision: int
+    index: int
+    time: datetime
+    item_id: str | None
+    cause: Cause | None
+    lane: Lane | None
+    item: Item | None
+    context: ConversationContext | None
+    payload_omitted: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """One match. A higher score is better; scores compare only within one search."""
+
+    item: Item
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class Dropped:
+    """Something left out of a prompt: an item's id or "context", and a word such as "budget"."""
+
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """`messages` is ready to send, with `system` in the Anthropic style. `text` is the memory alone."""
+
+    messages: list[dict[str, Any]]
+    system: str
+    text: str
+    tokens: int
+    items: list[Item]
+    dropped: list[Dropped]
+    last_sequence: int
+
+
+@dataclass(frozen=True, slots=True)
+class Compaction:
+    """The summary as stored, and how many messages it replaced."""
+
+    items: list[Item]
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """An entry of the consolidation queue. Drop repeats by the item's id and revision."""
+
+    id: str
+    item: Item
+    cause: Cause
+    attempts: int
+    queued_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Stats:
+    """What is held now, and totals since the start. Ages are seconds, and None with no items."""
+
+    count: int
+    tokens: int
+    bytes: int
+    oldest_age: float | None
+    newest_age: float | None
+    stored: int
+    expired: int
+    evicted: int
+    promoted: int
+    promotions_dropped: int
+    conversations: int
+
+
+@dataclass(frozen=True, slots=True)
+class ConversationStats(Stats):
+    """A conversation's stats, its revision and its items by lane. `now` is the store's time."""
+
+    revision: int
+    notes: int
+    messages: int
+    pinned: int
+    has_context: bool
+    idle_at: datetime | None
+    now: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class NamespaceStats(Stats):
+    """A namespace's stats, and the length of its consolidation queue."""
+
+    queue_depth: int
+
+
+def read_item(wire: item_pb2.Item) -> Item:
+    item = object.__new__(Item)
+    # Bytes of its own: a reference to `wire` would keep a whole batch's reply alive.
+    object.__setattr__(item, "_wire", wire.SerializeToString())
+    return item
+
+
+def read_optional_item(holder: Any) -> Item | None:
+    return read_item(holder.item) if holder.HasField("item") else None
+
+
+def _fill_item(item: Item, wire: item_pb2.Item) -> None:
+    kind, lane, content = PAYLOAD_KINDS.word(wire.kind), LANES.word(wire.lane), wire.content
+    value = message = None
+    if not wire.payload_omitted:
+        if kind == "json":
+            value = json.loads(content)
+        elif kind == "bytes":
+            value = wire.value_bytes
+        elif kind == "message":
+            message = json.loads(wire.message_json)
+            if wire.content_cut and isinstance(message.get("content"), str):
+                content = message["content"]
+    Item.__init__(
+        item,
+        id=wire.id,
+        conversation_id=wire.conversation_id,
+        sequence=wire.sequence,
+        revision=wire.revision,
+        key=wire.key or None,
+        lane=lane,
+        kind=kind,
+        content=content,
+        value=value,
+        message=message,
+        category=wire.category or None,
+        source=wire.source,
+        tool_name=wire.tool_name or None,
+        importance=wire.importance,
+        attention=wire.attention,
+        tokens=wire.tokens,
+        metadata=json.loads(wire.metadata_json) if wire.metadata_json else {},
+        embedding=wire.embedding[:] or None,
+        pinned=lane == "pinned",
+        volatile=wire.volatile,
+        hidden=wire.hidden,
+        consolidation_candidate=wire.consolidation_candidate,
+        created_at=_time(wire.created_at),
+        accessed_at=_time(wire.accessed_at),
+        expires_at=_optional_time(wire, "expires_at"),
+        ttl=NEVER if wire.ttl_never else _optional_seconds(wire, "ttl"),
+        payload_omitted=wire.payload_omitted,
+    )
+
+
+def read_context(wire: context_pb2.ConversationContext) -> ConversationContext:
+    text = wire.document_json or "{}"
+    document = json.loads(text)
+    return ConversationContext(
+        user_id=wire.user_id,
+        active_goal=document.get("active_goal") or {},
+        slots_filled=document.get("slots_filled") or {},
+        pending_questions=document.get("pending_questions") or [],
+        recent_turns=document.get("recent_turns") or [],
+        current_topic=wire.current_topic,
+        last_active_timestamp=_time(wire.last_active_timestamp),
+        system_flags=document.get("system_flags") or {},
+        revision=wire.revision,
+        expires_at=_optional_time(wire, "expires_at"),
+        _document=text,
+    )
+
+
+def read_event(wire: event_pb2.Event) -> Event:
+    return Event(
+        kind=EVENT_KINDS.word(wire.kind),
+        conversation_id=wire.conversation_id,
+        revision=wire.revision,
+        index=wire.index,
+        time=_time(wire.time),
+        item_id=wire.item_id or None,
+        cause=CAUSES.word(wire.cause) if wire.cause else None,
+        lane=LANES.word(wire.lane) if wire.lane else None,
+        item=read_optional_item(wire),
+        context=read_context(wire.context) if wire.HasField("context") else None,
+        payload_omitted=wire.payload_omitted,
+    )
+
+
+def read_prompt(wire: recall_pb2.AssembleResponse) -> Prompt:
+    return Prompt(
+        messages=json.loads(wire.messages_json or "[]"),
+        system=wire.system,
+        text=wire.text,
+        tokens=wire.tokens,
+        items=[read_item(item) for item in wire.items],
+        dropped=[Dropped(dropped.id, dropped.reason) for dropped in wire.dropped],
+        last_sequence=wire.last_sequence,
+    )
+
+
+def read_claim(wire: consolidation_pb2.Claim) -> Claim:
+    return Claim(wire.id, read_item(wire.item), CAUSES.word(wire.cause), wire.attempts, _time(wire.queued_at))
+
+
+def read_conversation_stats(wire: conversation_pb2.GetConversationStatsResponse) -> ConversationStats:
+    return ConversationStats(
+        **_stats_fields(wire.stats),
+        revision=wire.revision,
+        notes=wire.notes,
+        messages=wire.messages,
+        pinned=wire.pinned,
+        has_context=wire.has_context,
+        idle_at=_optional_time(wire, "idle_at"),
+        now=_time(wire.now),
+    )
+
+
+def read_namespace_stats(wire: conversation_pb2.GetStatsResponse) -> NamespaceStats:
+    return NamespaceStats(**_stats_fields(wire.stats), queue_depth=wire.queue_depth)
+
+
+def _stats_fields(wire: conversation_pb2.Stats) -> dict[str, Any]:
+    return {
+        name: _optional_seconds(wire, name) if name.endswith("_age") else getattr(wire, name)
+        for name in Stats.__dataclass_fields__
+    }
+
+
+def _time(wire: Any) -> datetime:
+    try:
+        return _EPOCH + timedelta(0, wire.seconds, wire.nanos // 1000)
+    except OverflowError:
+        return datetime.max.replace(tzinfo=UTC) if wire.seconds > 0 else datetime.min.replace(tzinfo=UTC)
+
+
+def _optional_time(holder: Any, name: str) -> datetime | None:
+    return _time(getattr(holder, name)) if holder.HasField(name) else None
+
+
+def _optional_seconds(holder: Any, name: str) -> float | None:
+    if not holder.HasField(name):
+        return None
+    duration = getattr(holder, name)
+    return float(duration.seconds + duration.nanos / 1e9)

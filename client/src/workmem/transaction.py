@@ -1,0 +1,117 @@
+"""Several operations on one conversation, sent together: all or nothing, under one revision."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+from workmem import _arguments as check
+from workmem._methods import Deferring, Flow
+from workmem._operations import Operations
+from workmem._operations.call import Call, Reader
+from workmem.errors import InvalidArgumentError, WorkmemError, also
+
+if TYPE_CHECKING:
+    from workmem.conversation import _Handle
+
+R = TypeVar("R", covariant=True)
+
+
+class Pending(Generic[R]):
+    """What an operation in a transaction returns."""
+
+    def __init__(self, transaction: _Transaction, index: int) -> None:
+        self._transaction = transaction
+        self._index = index
+
+    def result(self) -> R:
+        """The operation's result, once the `with` block has ended."""
+        result: R = self._transaction.results[self._index]
+        return result
+
+
+class _Transaction(Operations, Deferring):
+    def __init__(self, handle: _Handle, if_revision: int | None, request_id: str | None) -> None:
+        self._handle = handle
+        self._call = Call(in_transaction=True)
+        if if_revision is not None:
+            self._call.request.if_revision = check.integer("if_revision", if_revision)
+        if request_id is not None:
+            self._call.request.request_id = check.required_name("request_id", request_id)
+        self._readers: list[Reader[Any]] = []
+        self._error_classes: dict[int | None, type[WorkmemError]] = {}
+        self._state = "new"
+        self._outcome: tuple[list[Any], int] | None = None
+
+    @property
+    def results(self) -> list[Any]:
+        """Each operation's result, in order, once the `with` block has ended."""
+        return self._committed()[0]
+
+    @property
+    def revision(self) -> int:
+        """The conversation's revision after the transaction; 0 if it was and is absent."""
+        return self._committed()[1]
+
+    def _committed(self) -> tuple[list[Any], int]:
+        if self._outcome is None:
+            raise InvalidArgumentError("a transaction has results only after its `with` block has succeeded")
+        return self._outcome
+
+    def _open(self) -> None:
+        if self._state != "new":
+            raise InvalidArgumentError("a transaction can be used only once")
+        self._state = "open"
+
+    def _perform(self, build: Callable[..., Reader[R]], args: Any, kwargs: Any) -> Pending[R]:
+        if self._state != "open":
+            raise InvalidArgumentError("a transaction takes operations only inside its `with` block")
+        call, index = self._call, len(self._readers)
+        call.also = None
+        try:
+            self._readers.append(build(call, *args, **kwargs))
+        except WorkmemError as error:
+            raise also(error, call.also) from None
+        finally:
+            # A caller may catch the error and go on: half an operation must not be sent.
+            del call.request.operations[len(self._readers) :]
+        if call.also is not None:
+            # Under None, for a failure of the whole transaction.
+            self._error_classes[index] = self._error_classes[None] = call.also
+        return Pending(self, index)
+
+    def _finish(self, failed: bool) -> Flow[None]:
+        self._state = "ended"
+        if failed:
+            return
+        handle, call = self._handle, self._call
+        if not self._readers:
+            call.read().get_policy.SetInParent()  # The condition and the revision still need an answer.
+        try:
+            response = yield handle._transport.transact(handle._seal(call), call.batchable)
+        except WorkmemError as error:
+            raise also(error, self._error_classes.get(error.operation)) from None
+        results = [read(result) for read, result in zip(self._readers, response.results, strict=False)]
+        self._outcome = results, response.revision
+
+
+class Transaction(_Transaction):
+    """Has the methods of a conversation, and sends them when its `with` block ends without an error."""
+
+    def __enter__(self) -> Self:
+        self._open()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._handle._transport.start(lambda: self._finish(kind is not None))
+
+
+class AsyncTransaction(_Transaction):
+    """A transaction for `async with`. Its methods only note the operation, so they are not awaited."""
+
+    async def __aenter__(self) -> Self:
+        self._open()
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self._handle._transport.start(lambda: self._finish(kind is not None))
