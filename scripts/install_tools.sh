@@ -1,0 +1,33 @@
+#!/bin/sh
+# Puts valkey-server and grpcurl in .tools/bin, unless they are on PATH. It needs no root, and always exits 0:
+# the tests that need a missing program say so themselves.
+tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
+mkdir -p "$tools/bin"
+PATH="$PATH:$tools/bin"
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+from_conda() {
+    have micromamba &&
+        micromamba create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge "$1" &&
+        ln -sf "$tools/$1/bin/$1" "$tools/bin/$1"
+}
+
+# Unpacks the package, and those of its libraries that are missing, so that no service is installed or started.
+from_debian() (
+    have apt-get && mkdir -p "$tools/$1" && cd "$tools/$1" || exit 1
+    missing=$(apt-get install --simulate --no-install-recommends "$1-tools" 2>/dev/null | awk '/^Inst /{print $2}')
+    # shellcheck disable=SC2086
+    apt-get download --quiet=2 "$1-server" "$1-tools" $missing 2>/dev/null || exit 1
+    for package in ./*.deb; do dpkg-deb --extract "$package" . && rm "$package" || exit 1; done
+    libraries=$(find "$PWD" -name '*.so*' -exec dirname {} \; | sort -u | paste -sd: -)
+    printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' "$libraries" "$PWD/usr/bin/$1-server" >"$tools/bin/$1-server"
+    chmod +x "$tools/bin/$1-server"
+    "$tools/bin/$1-server" --version || { rm "$tools/bin/$1-server"; exit 1; }
+)
+
+have valkey-server || have redis-server || from_conda valkey-server || from_debian valkey || from_debian redis ||
+    echo "WARNING: could not install Valkey or Redis, so their tests will be SKIPPED. Put valkey-server on PATH." >&2
+have grpcurl || from_conda grpcurl ||
+    echo "WARNING: could not install grpcurl, so its tests will be SKIPPED. Put grpcurl on PATH." >&2
+exit 0

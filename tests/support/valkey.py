@@ -1,0 +1,400 @@
+"""Real Valkey (or Redis) servers on free loopback ports, with the controls that fault tests need.
+
+Each deployment is a context manager with a `url` for `--store`:
+
+    with Standalone(persistent=True) as valkey:
+        valkey.node.kill(); valkey.node.start()
+    with Sentinel() as valkey:
+        valkey.failover()
+    with Cluster(replicas=1) as valkey:
+        valkey.failover(valkey.primaries()[0])
+"""
+
+import datetime
+import ipaddress
+import os
+import random
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+HOST = "127.0.0.1"
+SLOTS = 16384
+_TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
+# The rules that docs/valkey.md gives for workmem's own user.
+ACL_RULES = (
+    "~workmem:* &workmem:* +@read +@write +@scripting +@pubsub +@connection -@dangerous "
+    "+info +time +wait +cluster|slots"
+)
+
+
+def find_server():
+    """The path of valkey-server or redis-server, or None."""
+    for path in (None, str(_TOOLS)):
+        for name in ("valkey-server", "redis-server"):
+            if found := shutil.which(name, path=path):
+                return found
+    return None
+
+
+def require_server():
+    """Skip the calling test loudly if there is no server. In CI, fail it."""
+    if found := find_server():
+        return found
+    message = "VALKEY TESTS DID NOT RUN: no valkey-server or redis-server; run scripts/install_tools.sh"
+    if os.environ.get("CI", "").lower() in ("true", "1"):
+        pytest.fail(message, pytrace=False)
+    warnings.warn(message, stacklevel=1)
+    pytest.skip(message)
+
+
+def free_port():
+    """Below the ephemeral range, so that no outgoing connection takes it while its server is down."""
+    while True:
+        port = random.SystemRandom().randrange(12000, 32000)
+        with socket.socket() as probe:
+            try:
+                probe.bind((HOST, port))
+            except OSError:
+                continue
+        return port
+
+
+def wait_until(condition, what, timeout=60):
+    """Returns the condition's first true value. A server that is away counts as false."""
+    deadline, error = time.monotonic() + timeout, None
+    while time.monotonic() < deadline:
+        try:
+            if value := condition():
+                return value
+        except redis.RedisError as raised:
+            error = raised
+        time.sleep(0.02)
+    raise TimeoutError(f"waited {timeout} s for {what} (last error: {error})")
+
+
+class Node:
+    """One server process. It keeps its port and its files across restarts."""
+
+    def __init__(self, directory, config=(), *, sentinel=False, tls=False, **client_options):
+        self.port = free_port()
+        self.directory = Path(tempfile.mkdtemp(dir=directory))
+        self.process = None
+        self._sentinel = sentinel
+        ports = ["port 0", f"tls-port {self.port}"] if tls else [f"port {self.port}"]
+        lines = [f"bind {HOST}", *ports, f'dir "{self.directory}"', *config]
+        (self.directory / "server.conf").write_text("\n".join(lines) + "\n")
+        # Replies are bytes, in RESP2 shapes.
+        self.client = redis.Redis(
+            HOST,
+            self.port,
+            protocol=2,
+            socket_timeout=10,
+            retry=Retry(NoBackoff(), 0),
+            ssl=tls,
+            **client_options,
+        )
+
+    @property
+    def address(self):
+        return f"{HOST}:{self.port}"
+
+    @property
+    def running(self):
+        return self.process is not None and self.process.poll() is None
+
+    def command(self, *words):
+        """The raw reply, with none of redis-py's reshaping."""
+        pool = self.client.connection_pool
+        connection = pool.get_connection()
+        try:
+            connection.send_command(*words)
+            return connection.read_response()
+        finally:
+            pool.release(connection)
+
+    def start(self):
+        arguments = [require_server(), str(self.directory / "server.conf")]
+        log = self.directory / "server.log"
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                arguments + ["--sentinel"] * self._sentinel, stdout=output, stderr=subprocess.STDOUT
+            )
+        wait_until(lambda: not self.running or self.client.ping(), f"{self.address} to start")
+        if not self.running:
+            raise RuntimeError(f"the server exited:\n{log.read_text()[-2000:]}")
+        return self
+
+    def kill(self):
+        """SIGKILL."""
+        if self.running:
+            self.process.kill()
+            self.process.wait()
+        self.client.connection_pool.disconnect()
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def pause(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def drop_connections(self):
+        for kind in ("normal", "pubsub"):
+            self.command("CLIENT", "KILL", "TYPE", kind)
+
+    def is_primary(self):
+        return self.running and self.command("ROLE")[0] == b"master"
+
+    def is_synced_replica(self):
+        return self.running and self.client.info("replication").get("master_link_status") == "up"
+
+
+class Deployment:
+    """Leaving the block kills every process and removes every file."""
+
+    url: str
+
+    def __init__(self, *, persistent=False, config=()):
+        """`persistent` turns the AOF on, with fsync always. `config` is more lines for each data node."""
+        self.nodes = []
+        self.sentinels = []
+        self._config = ['save ""', "repl-diskless-sync-delay 0", *config]
+        if persistent:
+            self._config += ["appendonly yes", "appendfsync always"]
+
+    def __enter__(self):
+        require_server()
+        self.directory = Path(tempfile.mkdtemp(prefix="workmem-valkey-"))
+        try:
+            self._start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for node in self.sentinels + self.nodes:
+            node.kill()
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def _start(self):
+        raise NotImplementedError
+
+    def _add_node(self, *config, **options):
+        self.nodes.append(Node(self.directory, [*self._config, *config], **options))
+        return self.nodes[-1].start()
+
+    def primaries(self):
+        return [node for node in self.nodes if node.is_primary()]
+
+    def keys(self, pattern="*"):
+        """Each key, with the node that holds it."""
+        return [(node, key) for node in self.primaries() for key in node.client.keys(pattern)]
+
+    def flush(self):
+        for node in self.primaries():
+            node.client.flushall()
+
+
+class Standalone(Deployment):
+    def __init__(self, *, password=None, user=None, tls=False, **options):
+        """With `user`, the password is that of an ACL user who has only ACL_RULES. TLS is mutual."""
+        super().__init__(**options)
+        self._password, self._user, self._tls = password, user, tls
+
+    def _start(self):
+        config, options, credentials, query = [], {}, "", ""
+        if self._password:
+            config.append(f'requirepass "{self._password}"')
+            options["password"] = self._password
+            credentials = f"{self._user or ''}:{quote(self._password, safe='')}@"
+        if self._user:
+            config.append(f'user {self._user} on ">{self._password}" {ACL_RULES}')
+        if self._tls:
+            certificate, key = _self_signed(self.directory)
+            config += [
+                f"tls-cert-file {certificate}",
+                f"tls-key-file {key}",
+                f"tls-ca-cert-file {certificate}",
+            ]
+            files = {"ssl_ca_certs": certificate, "ssl_certfile": certificate, "ssl_keyfile": key}
+            options |= files
+            query = "?" + "&".join(f"{name}={quote(path)}" for name, path in files.items())
+        self.node = self._add_node(*config, tls=self._tls, **options)
+        self.url = f"{'rediss' if self._tls else 'redis'}://{credentials}{self.node.address}{query}"
+
+
+class Sentinel(Deployment):
+    SERVICE = "workmem"
+
+    def __init__(self, *, replicas=1, sentinels=1, down_after_ms=1000, **options):
+        super().__init__(**options)
+        self._replicas, self._sentinels, self._down_after_ms = replicas, sentinels, down_after_ms
+
+    def _start(self):
+        primary = self._add_node()
+        for _ in range(self._replicas):
+            wait_until(self._add_node(f"replicaof {HOST} {primary.port}").is_synced_replica, "replication")
+        config = [
+            f"sentinel monitor {self.SERVICE} {HOST} {primary.port} {self._sentinels // 2 + 1}",
+            f"sentinel down-after-milliseconds {self.SERVICE} {self._down_after_ms}",
+            f"sentinel failover-timeout {self.SERVICE} 3000",
+        ]
+        for _ in range(self._sentinels):
+            self.sentinels.append(Node(self.directory, config, sentinel=True))
+            self.sentinels[-1].start()
+        addresses = ",".join(node.address for node in self.sentinels)
+        self.url = f"redis+sentinel://{addresses}/{self.SERVICE}"
+
+    def primary(self):
+        """The one that the first live sentinel names."""
+        sentinel = next(node for node in self.sentinels if node.running)
+        port = int(sentinel.command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.SERVICE)[1])
+        return next(node for node in self.nodes if node.port == port)
+
+    def primaries(self):
+        return [self.primary()]
+
+    def wait_for_replica(self):
+        """Until every sentinel knows its peers and a replica that it could promote."""
+
+        def ready(sentinel):
+            replicas = sentinel.client.sentinel_slaves(self.SERVICE)
+            peers = sentinel.client.sentinel_sentinels(self.SERVICE)
+            return len(peers) == len(self.sentinels) - 1 and any(
+                replica["flags"] == "slave" and replica["master-link-status"] == "ok" for replica in replicas
+            )
+
+        wait_until(lambda: all(ready(node) for node in self.sentinels if node.running), "a known replica")
+
+    def failover(self):
+        """Kill the primary and wait for its successor. Returns the dead node, for `rejoin`."""
+        self.wait_for_replica()
+        old = self.primary()
+        old.kill()
+        wait_until(lambda: self.primary() is not old and self.primary().is_primary(), "a new primary")
+        return old
+
+    def rejoin(self, node):
+        node.start()
+        node.command("REPLICAOF", HOST, self.primary().port)
+        wait_until(node.is_synced_replica, "replication")
+
+
+class Cluster(Deployment):
+    """Three primaries, each with `replicas` replicas."""
+
+    def __init__(self, *, replicas=0, node_timeout_ms=None, **options):
+        super().__init__(**options)
+        self._replicas = replicas
+        # With no replica to promote, a short timeout could only take a starved node for a dead one.
+        self._node_timeout_ms = node_timeout_ms or (1500 if replicas else 60_000)
+
+    def _start(self):
+        buses = [free_port() for _ in range(3 * (1 + self._replicas))]
+        for index, bus in enumerate(buses):
+            node = self._add_node(
+                "cluster-enabled yes",
+                f"cluster-port {bus}",
+                f"cluster-node-timeout {self._node_timeout_ms}",
+                "cluster-require-full-coverage no",
+                "cluster-replica-validity-factor 0",
+                "cluster-allow-replica-migration no",
+            )
+            node.id = node.command("CLUSTER", "MYID").decode()
+            node.command("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
+            if index < 3:
+                node.command("CLUSTER", "ADDSLOTSRANGE", index * SLOTS // 3, (index + 1) * SLOTS // 3 - 1)
+            for other, other_bus in zip(self.nodes[:index], buses, strict=False):
+                node.command("CLUSTER", "MEET", HOST, other.port, other_bus)
+        for index, node in enumerate(self.nodes[3:]):
+            primary = self.nodes[index % 3]
+            wait_until(lambda n=node, p=primary: n.command("CLUSTER", "REPLICATE", p.id), "a handshake")
+        self.wait_until_settled()
+        self.url = "redis+cluster://" + ",".join(node.address for node in self.nodes[:3])
+
+    def wait_until_settled(self):
+        """Until every live node sees all slots served and knows every replica, and those are in sync."""
+
+        def settled(node):
+            info = node.command("CLUSTER", "INFO")
+            known = node.command("CLUSTER", "NODES").count(b"slave")
+            return (
+                b"cluster_state:ok" in info
+                and b"cluster_slots_ok:%d" % SLOTS in info
+                and known >= sum(other.running for other in self.nodes) - 3
+                and (node.is_primary() or node.is_synced_replica())
+            )
+
+        wait_until(lambda: all(settled(node) for node in self.nodes if node.running), "the cluster")
+
+    def owner(self, key):
+        """The primary that holds a key."""
+        asked = next(node for node in self.nodes if node.running)
+        slot = asked.command("CLUSTER", "KEYSLOT", key)
+        [port] = [row[2][1] for row in asked.command("CLUSTER", "SLOTS") if row[0] <= slot <= row[1]]
+        return next(node for node in self.nodes if node.port == port)
+
+    def failover(self, primary):
+        """Kill a primary and wait for its successor. Returns the dead node, for `rejoin`."""
+        self.wait_until_settled()
+        primary.kill()
+        wait_until(lambda: len(self.primaries()) == 3, "a new primary")
+        self.wait_until_settled()
+        return primary
+
+    def rejoin(self, node):
+        node.start()
+        wait_until(node.is_synced_replica, "replication")
+        self.wait_until_settled()
+
+    def move_slot(self, key, target, midway=lambda: None):
+        """Move a key's slot key by key, as a resharding does. `midway` is called with one key moved."""
+        source = self.owner(key)
+        slot = source.command("CLUSTER", "KEYSLOT", key)
+        target.command("CLUSTER", "SETSLOT", slot, "IMPORTING", source.id)
+        source.command("CLUSTER", "SETSLOT", slot, "MIGRATING", target.id)
+        for index, name in enumerate(source.command("CLUSTER", "GETKEYSINSLOT", slot, 1_000_000)):
+            source.command("MIGRATE", HOST, target.port, name, 0, 10_000)
+            if index == 0:
+                midway()
+        for node in sorted(self.primaries(), key=lambda node: node is not target):
+            node.command("CLUSTER", "SETSLOT", slot, "NODE", target.id)
+
+
+def _self_signed(directory):
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes, serialization
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "workmem test")])
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder(
+            name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
+        )
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(HOST))]), False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    (directory / "tls.crt").write_bytes(certificate.public_bytes(pem))
+    (directory / "tls.key").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    return str(directory / "tls.crt"), str(directory / "tls.key")
