@@ -73,6 +73,9 @@ class Header(Struct, gc=False, array_like=True):
     evicted: int = 0
     promoted: int = 0
     promotions_dropped: int = 0
+    # The tokens, with framing, of the messages that were evicted or expired. Prompts measure their blocks
+    # from the transcript's first message ever, so that losing it moves none of them.
+    shed_tokens: int = 0
 
 
 class View(Protocol):

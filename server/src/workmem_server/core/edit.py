@@ -8,6 +8,7 @@ from workmem_server.core.conversation import Conversation, Receipt
 from workmem_server.core.errors import over_limit
 from workmem_server.core.events import Cause, Departed, Event, EventKind, Handover
 from workmem_server.core.item import Item, Lane
+from workmem_server.core.messages import MESSAGE_FRAMING
 from workmem_server.core.policy import Overrides
 from workmem_server.core.rules import Rules
 
@@ -124,6 +125,8 @@ class Edit:
         self._promote(item, cause)
 
     def _remove(self, item: Item, kind: EventKind, cause: Cause) -> None:
+        if item.lane is Lane.MESSAGES and kind is not EventKind.ITEM_DELETED:
+            self.header.shed_tokens += item.tokens + MESSAGE_FRAMING
         self.swap(item.id, None)
         self.emit(kind, cause, item.id, item.lane, Departed(item, None, self.attention(item)))
 

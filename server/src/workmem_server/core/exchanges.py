@@ -9,19 +9,23 @@ Invariants:
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from workmem_server.core.item import Item
 
 
-@dataclass(slots=True, eq=False)
-class Exchange:
+class Exchange(Struct, eq=False, gc=False):
     items: list[Item]
     # Calls with no result, and results with no call.
     unanswered: int = 0
     orphans: int = 0
     # Calls that a later message could still answer.
     awaited: int = 0
+    # One message answered the calls of several exchanges: the one that this became part of, and whether
+    # others became part of this.
+    merged_into: "Exchange | None" = None
+    merged: bool = False
 
     @property
     def complete(self) -> bool:
@@ -34,11 +38,15 @@ def exchanges(messages: Iterable[Item]) -> Iterator[Exchange]:
     calls: dict[str, list[Exchange]] = {}
     # The exchange that the model's next output item would continue.
     run: Exchange | None = None
+    # Another message has landed after the run's reasoning. Only a call can still belong to it.
+    interrupted = False
     for item in messages:
         shape = item.shape
         if not (unfinished or shape.calls or shape.results or shape.bare):
             yield Exchange([item])
             continue
+        if interrupted and shape.role == "assistant" and not (shape.bare and shape.calls):
+            run = None
         exchange = _answer(item, calls) if shape.results else run if shape.role == "assistant" else None
         if exchange is None or (exchange is run and not shape.results and not _continues(run, item)):
             exchange = Exchange([], orphans=len(shape.results))
@@ -46,11 +54,30 @@ def exchanges(messages: Iterable[Item]) -> Iterator[Exchange]:
         exchange.items.append(item)
         for call in shape.calls:
             _expect(call, exchange, calls)
-        run = exchange if shape.role == "assistant" and exchange.items[0].shape.bare else None
+        if shape.role == "assistant":
+            run, interrupted = exchange if exchange.items[0].shape.bare else None, False
+        elif run is not None and not shape.results and run.items[-1].shape.reasoning:
+            interrupted = True
+        else:
+            run = None
         while unfinished and not unfinished[0].awaited and unfinished[0] is not run:
             if (finished := unfinished.popleft()).items:
-                yield finished
-    yield from (exchange for exchange in unfinished if exchange.items)
+                yield _in_order(finished)
+    yield from (_in_order(exchange) for exchange in unfinished if exchange.items)
+
+
+def _in_order(exchange: Exchange) -> Exchange:
+    if exchange.merged:
+        exchange.items.sort(key=lambda member: member.sequence)
+    return exchange
+
+
+def _whole(exchange: Exchange) -> Exchange:
+    """The exchange that this one is now part of."""
+    while (parent := exchange.merged_into) is not None:
+        exchange.merged_into = parent.merged_into or parent
+        exchange = parent
+    return exchange
 
 
 def _continues(run: Exchange, item: Item) -> bool:
@@ -61,8 +88,8 @@ def _continues(run: Exchange, item: Item) -> bool:
 
 def _expect(call: str, exchange: Exchange, calls: dict[str, list[Exchange]]) -> None:
     owners = calls.setdefault(call, [])
-    if owners and owners[0] is not exchange:
-        owners[0].awaited -= len(owners)
+    if owners and (earlier := _whole(owners[0])) is not exchange:
+        earlier.awaited -= len(owners)
         owners.clear()
     owners.append(exchange)
     exchange.unanswered += 1
@@ -75,7 +102,7 @@ def _answer(item: Item, calls: dict[str, list[Exchange]]) -> Exchange | None:
     orphans = 0
     for result in item.shape.results:
         if owners := calls.get(result):
-            owner = owners.pop()
+            owner = _whole(owners.pop())
             owner.unanswered -= 1
             owner.awaited -= 1
             answered[owner] = None
@@ -86,17 +113,10 @@ def _answer(item: Item, calls: dict[str, list[Exchange]]) -> Exchange | None:
     first, *others = sorted(answered, key=lambda exchange: exchange.items[0].sequence)
     first.orphans += orphans
     for other in others:
-        _absorb(first, other, calls)
-    if others:
-        first.items.sort(key=lambda member: member.sequence)
+        first.items += other.items
+        first.unanswered += other.unanswered
+        first.orphans += other.orphans
+        first.awaited += other.awaited
+        first.merged = True
+        other.items, other.awaited, other.merged_into = [], 0, first
     return first
-
-
-def _absorb(first: Exchange, other: Exchange, calls: dict[str, list[Exchange]]) -> None:
-    for call in {call for member in other.items for call in member.shape.calls}:
-        calls[call] = [first if owner is other else owner for owner in calls[call]]
-    first.items += other.items
-    first.unanswered += other.unanswered
-    first.orphans += other.orphans
-    first.awaited += other.awaited
-    other.items, other.awaited = [], 0

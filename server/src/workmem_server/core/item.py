@@ -43,6 +43,8 @@ class Shape(Struct, frozen=True, gc=False, array_like=True):
     leading: bool = False
     # Written by a compaction.
     summary: bool = False
+    # It holds an image, audio or a file, so its tokens are more than those of its text.
+    media: bool = False
 
 
 PLAIN = Shape()

@@ -3,16 +3,35 @@
 A message is any JSON object, so nothing here trusts a field's type.
 """
 
+from collections.abc import Iterator
 from typing import Any
+
+import msgspec
+from msgspec.structs import replace
 
 from workmem_server.core import jsontext
 from workmem_server.core.item import Shape
+from workmem_server.core.media import IMAGE_TOKENS, media_tokens
 from workmem_server.core.tokens import TokenCounter
 
 Message = dict[str, Any]
 
-# What a provider adds around each message.
+# What a provider adds around each message. A prompt counts it; an item's `tokens` do not.
 MESSAGE_FRAMING = 4
+_CALL_FRAMING = 8
+# Encrypted reasoning is opened again by its provider: about this many characters of it make a token.
+_SEALED_CHARACTERS = 6
+_LONGEST_NAME = 64
+
+# Fields that hold text, or further parts of the message, in reading order.
+_PARTS = (
+    *("content", "text", "refusal", "transcript", "output", "summary", "parts", "source"),
+    *("tool_calls", "function_call", "function", "custom"),
+)
+_ARGUMENTS = ("arguments", "input")
+_SEALED = ("encrypted_content", "signature")
+_FREE = frozenset(("role", "type", "status", "cache_control", "annotations", "logprobs"))
+_PLAIN_FIELDS = frozenset(("name", "id", "call_id", "tool_call_id", "tool_use_id", "thinking", "data"))
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _PLAIN = {role: Shape(role) for role in ("system", "user", "assistant", "")}
@@ -27,6 +46,13 @@ def _objects(value: Any) -> list[Message]:
 
 
 def shape_of(message: Message) -> Shape:
+    shape = _pairing(message)
+    if isinstance(message.get("content"), str):
+        return shape
+    return replace(shape, media=True) if any(type(part) is int for part in _parts(message)) else shape
+
+
+def _pairing(message: Message) -> Shape:
     role = _text(message.get("role"))
     if not role:
         return _responses_shape(message)
@@ -63,38 +89,82 @@ def _responses_shape(message: Message) -> Shape:
     return _PLAIN[""]
 
 
+def _parts(message: Message) -> Iterator[str | int | Message]:
+    """In reading order: each text, each object, and in place of media its cost."""
+    stack: list[Any] = [message]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, list):
+            stack += reversed(node)
+        elif not isinstance(node, dict):
+            if text := _text(node):
+                yield text
+        elif node is not message and (cost := media_tokens(node)) is not None:
+            yield cost
+        elif node.get("type") == "image_generation_call":
+            yield IMAGE_TOKENS
+        elif node is message or "type" in node or not node.keys().isdisjoint(_PARTS + _ARGUMENTS):
+            yield node
+            stack += [node[field] for field in reversed(_PARTS) if field in node]
+        else:
+            # Data of the caller's own, such as a tool's result.
+            yield _text(node)
+
+
 def text_of(message: Message) -> str:
     """The words of a message: what a person would read, and what search indexes."""
+    if len(message) == 2 and "role" in message and isinstance(content := message.get("content"), str):
+        return content
     words: list[str] = []
-    _collect(message, words)
+    for part in _parts(message):
+        if isinstance(part, str):
+            words.append(part)
+        elif isinstance(part, dict):
+            for field in _ARGUMENTS:
+                if field in part:
+                    words.append(f"{_text(part.get('name'))} {_text(part[field])}".strip())
+            if part.get("type") == "text" and isinstance(part.get("data"), str):
+                words.append(part["data"])
     return "\n".join(words)
 
 
-def _collect(node: Any, words: list[str]) -> None:
-    if isinstance(node, str):
-        if node:
-            words.append(node)
-    elif isinstance(node, list):
-        for part in node:
-            _collect(part, words)
-    elif isinstance(node, dict):
-        for field in (
-            "content",
-            "text",
-            "refusal",
-            "output",
-            "summary",
-            "tool_calls",
-            "function_call",
-            "function",
-        ):
-            if field in node:
-                _collect(node[field], words)
-        for field in ("arguments", "input"):
-            if field in node:
-                words.append(f"{_text(node.get('name'))} {_text(node[field])}".strip())
-
-
 def message_tokens(message: Message, count: TokenCounter) -> int:
-    rest = {field: value for field, value in message.items() if field != "role" and value is not None}
-    return MESSAGE_FRAMING + sum(count(_text(value)) for value in rest.values())
+    """What the message holds, without its framing. A field that is not known here counts as its JSON."""
+    if len(message) == 2 and "role" in message and isinstance(content := message.get("content"), str):
+        return count(content)
+    texts: list[str] = []
+    tokens = 0
+    for part in _parts(message):
+        if isinstance(part, str):
+            texts.append(part)
+        elif isinstance(part, int):
+            tokens += part
+        else:
+            for field, value in part.items():
+                if value is None or field in _FREE or field in _PARTS:
+                    continue
+                if field in _SEALED or (field == "data" and part.get("type") == "redacted_thinking"):
+                    tokens += len(_text(value)) // _SEALED_CHARACTERS
+                elif field == "audio" and isinstance(value, dict):
+                    tokens += media_tokens({**value, "type": "audio"}) or 0
+                elif field in _ARGUMENTS:
+                    tokens += _CALL_FRAMING
+                    texts.append(_text(value))
+                else:
+                    texts.append(_text(value if field in _PLAIN_FIELDS else {field: value}))
+    return tokens + count("\n".join(texts))
+
+
+class _Named(msgspec.Struct, gc=False):
+    name: str | None = None
+
+
+_decode_name = msgspec.json.Decoder(_Named).decode
+
+
+def speaker_of(message_json: str) -> str:
+    """A stored message's `name`, or "". The rest of it is skipped, not parsed."""
+    try:
+        return (_decode_name(message_json).name or "")[:_LONGEST_NAME]
+    except msgspec.DecodeError:
+        return ""

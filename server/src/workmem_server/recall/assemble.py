@@ -1,0 +1,217 @@
+"""Assemble: a prompt within a budget.
+
+Room goes first to what must be there (leading system messages, pinned items, the newest user message and the
+newest exchange), then to the context, then to a summary. History and recall share the rest.
+
+Invariant: every item is either in `Prompt.items` or in `Prompt.dropped`, once.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from itertools import filterfalse, islice
+
+from msgspec import Struct
+
+from workmem_server.core import jsontext
+from workmem_server.core.edit import Edit
+from workmem_server.core.errors import Failure, Reason
+from workmem_server.core.item import Item, Lane, Payload
+from workmem_server.core.messages import MESSAGE_FRAMING
+from workmem_server.recall.framing import Section, note_line
+from workmem_server.recall.history import History, Omissions
+from workmem_server.recall.memory import Memory
+from workmem_server.recall.operation import Recall
+
+# What a provider adds to start the reply.
+REPLY_FRAMING = 3
+_UNLIMITED = 2**62
+# Notes are given room in steps, so that history does not move each time that one changes.
+_RESERVE_STEPS = 4
+_NOTES = frozenset([Lane.NOTES])
+
+
+class Style(IntEnum):
+    OPENAI = 1
+    ANTHROPIC = 2
+
+
+class Prompt(Struct, frozen=True):
+    # The JSON text of each message.
+    messages: list[str]
+    system: str
+    text: str
+    tokens: int
+    items: list[Item]
+    dropped: dict[str, list[str]]
+    last_sequence: int
+
+
+class Assemble(Recall, frozen=True, kw_only=True):
+    max_tokens: int | None = None
+    categories: frozenset[str] | None = None
+    recall_share: float = 0.25
+    style: Style = Style.OPENAI
+
+    def run(self, edit: Edit) -> Prompt:
+        return _Assembly(self, edit).prompt()
+
+
+class _Assembly:
+    def __init__(self, request: Assemble, edit: Edit) -> None:
+        self.request, self.edit, self.conversation = request, edit, edit.conversation
+        self.budget = _UNLIMITED if request.max_tokens is None else request.max_tokens
+        self.dropped: Omissions = defaultdict(list)
+        self.history = History(self.conversation, self.dropped, user_first=request.style is Style.ANTHROPIC)
+        self.memory = Memory(edit.rules.count_tokens, edit.now)
+        self.pinned = Section("pinned", edit.rules.count_tokens, "category")
+        self.pinned_items: list[Item] = []
+        # The cost of what stays the same from turn to turn.
+        self.stable = REPLY_FRAMING + self.history.leading_cost
+
+    def prompt(self) -> Prompt:
+        self._pin()
+        self._check_budget()
+        context, history = self.conversation.context, self.history
+        if context is not None and not self.memory.add_context(context, self._room() - history.required_cost):
+            self.dropped["budget"].append("context")
+        if self.memory.tokens + history.summary_cost + history.required_cost <= self._room():
+            history.keep_summary()
+            self.stable += history.summary_cost
+        notes = self._allowed(self.conversation.notes)
+        start, cost, matched = self._share(notes)
+        return self._write(start, cost, notes, matched)
+
+    def _room(self) -> int:
+        """For history and for what changes."""
+        return max(0, self.budget - self.stable)
+
+    def _allowed(self, items: list[Item]) -> list[Item]:
+        allowed, categories = [], self.request.categories
+        for item in items:
+            if item.hidden:
+                self.dropped["hidden"].append(item.id)
+            elif categories is not None and item.category not in categories:
+                self.dropped["category"].append(item.id)
+            elif item.kind is Payload.BYTES:
+                self.dropped["binary"].append(item.id)
+            else:
+                allowed.append(item)
+        return allowed
+
+    def _pin(self) -> None:
+        for item in self._allowed(self.conversation.pinned):
+            if item.volatile:
+                self.memory.add_pinned(item)
+                continue
+            line, cost = note_line(item, self.edit.rules.count_tokens)
+            self.stable += (
+                cost + self.pinned.tags_cost(item.category) + (0 if self.pinned else MESSAGE_FRAMING)
+            )
+            self.pinned.add(line, item.category, (0, item.sequence))
+            self.pinned_items.append(item)
+
+    def _check_budget(self) -> None:
+        needed = self.stable + self.memory.tokens + self.history.required_cost
+        if needed > max(self.budget, REPLY_FRAMING):
+            message = (
+                f"is {self.budget:,}, but the system messages, the pinned items, the newest user message and "
+                f"the newest exchange need {needed:,} tokens"
+            )
+            raise Failure(Reason.BUDGET_TOO_SMALL, message, "max_tokens", needed=needed)
+
+    def _share(self, notes: list[Item]) -> tuple[int, int, dict[str, float]]:
+        """Fills the memory. Returns the history's start and cost, and the scores of the notes that match."""
+        history, memory, share = self.history, self.memory, self.request.recall_share
+        room = self._room() - memory.tokens
+        # When what is required takes most of the budget, recall must not take all that it leaves.
+        most = int(min(share * self.budget, max(share, 0.5) * (room - history.required_cost)))
+        ranking = self.request.rank(self.edit, generous=False)
+        matched = {note.id: score for note, score in ranking.matches(_NOTES)} if ranking and notes else {}
+
+        reserve = memory.cost_of_notes(notes, most) if self.budget != _UNLIMITED else 0
+        start, cost = self._trim(room, reserve)
+        if start == 0:
+            reserve = room - cost
+        elif reserve:
+            step = max(1, int(share * self.budget) // _RESERVE_STEPS)
+            reserve = min(most, -(-reserve // step) * step)
+            start, cost = self._trim(room, reserve)
+
+        older: Iterator[Item] | None = None
+        if ranking and start and most:
+            passages = ranking.passages()
+            if any(self._recallable(passages.before(history.sequence_at(start)), start, most)):
+                reserve = most
+                start, cost = self._trim(room, reserve)
+                older = self._recallable(passages.before(history.sequence_at(start)), start, most)
+        self._recall(notes, matched, older, memory.tokens + reserve)
+        return start, cost, matched
+
+    def _trim(self, room: int, reserve: int) -> tuple[int, int]:
+        # The blocks follow from what is stable alone. What changes would move the marks at every turn.
+        step = max(1, int(self.request.recall_share * self.budget) // _RESERVE_STEPS)
+        usual = self._room() - min(-(-reserve // step), _RESERVE_STEPS) * step
+        return self.history.trim(room - reserve, max(usual, self._room() // 4))
+
+    def _recallable(self, passages: Iterable[tuple[Item, float]], start: int, most: int) -> Iterator[Item]:
+        present = {message.id for message in self.history.before(start)}
+        for message, _ in passages:
+            if (
+                (message.tokens < most or message.shape.media)
+                and message.id not in present
+                and message.id not in self.history.unusable
+            ):
+                yield message
+
+    def _recall(
+        self, notes: list[Item], matched: dict[str, float], older: Iterator[Item] | None, limit: int
+    ) -> None:
+        # A match is an access, so its attention is its importance. A peek shows the same prompt.
+        attention = self.edit.attention
+        ranked = [(note, note.importance if note.id in matched else attention(note)) for note in notes]
+        ranked.sort(key=lambda pair: (matched.get(pair[0].id, 0), pair[1], pair[0].sequence), reverse=True)
+        memory = self.memory
+        if older is not None:
+            # The best match of each kind comes first. Then notes may have up to half of the room.
+            half = (memory.tokens + limit) // 2
+            memory.add_notes(ranked[: bool(matched)], limit)
+            memory.add_messages(islice(older, 1), limit)
+            memory.add_notes(ranked, half)
+            memory.add_messages(older, limit)
+        memory.add_notes(ranked, limit)
+
+    def _write(self, start: int, cost: int, notes: list[Item], matched: dict[str, float]) -> Prompt:
+        history, recalled, edit = self.history, self.memory.items, self.edit
+        kept = history.messages(start)
+        present = {*recalled, *(message.id for message in history.before(start))}
+        left_out = (*history.trimmed(start), *(note.id for note in notes))
+        self.dropped["budget"] += filterfalse(present.__contains__, left_out)
+        if not self.request.peek:
+            for note in notes:
+                if note.id in matched and note.id in recalled:
+                    recalled[note.id] = edit.access(note)
+
+        pinned, memory = self.pinned.text().removesuffix("\n"), self.memory.text()
+        if self.request.style is Style.ANTHROPIC:
+            instructions = [message.content for message in history.leading]
+            later = [message.content for message in kept if message.shape.role == "system"]
+            system = "\n\n".join(filter(None, (*instructions, pinned, *later)))
+            messages = [message.message for message in kept if message.shape.role != "system"]
+        else:
+            system, messages = "", [message.message for message in history.leading]
+            if pinned:
+                messages.append(jsontext.dump({"role": "system", "content": pinned}))
+            messages += [message.message for message in kept]
+        if memory:
+            # Not a system message: what was recalled from a user or a tool must gain no authority.
+            messages.append(jsontext.dump({"role": "user", "content": memory}))
+
+        items = [*history.leading, *self.pinned_items, *kept, *recalled.values()]
+        dropped = {reason: ids for reason, ids in self.dropped.items() if ids}
+        edit.charge(
+            sum([item.size for item in items]) * 3 + 2 * len(memory) + 48 * len(self.conversation.items)
+        )
+        tokens = self.stable + cost + self.memory.tokens if items or memory else 0
+        text = "\n".join(filter(None, (pinned, memory)))
+        return Prompt(messages, system, text, tokens, items, dropped, self.conversation.last_sequence)

@@ -1,0 +1,183 @@
+"""A conversation's search index, and the bound on the memory of all of them.
+
+Invariants:
+- A write only notes what changed. Text is read when a search next needs it, by `catch_up`.
+- Each item that is not hidden is either waiting or in one slot. A slot whose item has gone is dead until
+  the dead outweigh the living; then the slots are numbered again.
+- No score depends on slot numbers or on dead slots, so an index answers alike however it came to be.
+"""
+
+import weakref
+from array import array
+from itertools import compress, islice
+
+import numpy as np
+
+from workmem_server.core.conversation import Conversation
+from workmem_server.core.item import Item
+from workmem_server.core.messages import speaker_of
+from workmem_server.recall.postings import Ints, Postings
+from workmem_server.recall.terms import INDEXED_BYTES, speaker_terms, text_terms
+from workmem_server.recall.vectors import Vector, Vectors, unit
+
+# Work is measured in characters of ASCII text; a slice takes a few milliseconds.
+SLICE = 32 * 1024
+_ITEM_WORK = 64
+_VIEW = "search"
+_INDEX_BYTES, _SLOT_BYTES, _WAITING_BYTES = 2000, 200, 60
+# The columns of `Index.table`. A dead slot's lane is 0.
+LANE, SEQUENCE, LENGTH, TOKENS = range(4)
+_COLUMNS = 4
+
+
+def _work(item: Item) -> int:
+    text = min(len(item.content), INDEXED_BYTES)
+    return _ITEM_WORK + len(item.embedding) // 64 + (text if item.content.isascii() else 4 * text)
+
+
+class Index:
+    def __init__(self, conversation: Conversation) -> None:
+        self._empty()
+        self.released = False
+        for item in conversation.items.values():
+            self.changed(None, item)
+
+    def _empty(self) -> None:
+        self.items: list[Item] = []
+        self.slots: dict[str, int] = {}
+        self.postings = Postings()
+        # The callers' embeddings, and those of the server's model. The two are never compared.
+        self.given, self.made = Vectors(), Vectors()
+        self._unembedded: dict[str, None] = {}
+        self._waiting: dict[str, Item] = {}
+        self._table = array("q")
+        self._work = self._dead_work = 0
+
+    def release(self) -> None:
+        """Free the memory. The next search builds another index."""
+        self._empty()
+        self.released = True
+
+    @property
+    def size(self) -> int:
+        rows = _SLOT_BYTES * len(self.items) + _WAITING_BYTES * len(self._waiting)
+        return _INDEX_BYTES + rows + self.postings.size + self.given.size + self.made.size
+
+    def table(self) -> Ints:
+        """A copy of the columns, each with a value for every slot."""
+        return np.array(self._table, np.int64).reshape(-1, _COLUMNS).T
+
+    def changed(self, old: Item | None, new: Item | None) -> None:
+        if self.released:
+            return
+        if old is not None and self._waiting.pop(old.id, None) is None and old.id in self.slots:
+            slot = self.slots[old.id]
+            if new is not None and _indexed(new) == _indexed(old):
+                self.items[slot] = new
+                return
+            del self.slots[old.id]
+            self._unembedded.pop(old.id, None)
+            self.items[slot], self._table[slot * _COLUMNS + LANE] = _GONE, 0
+            self._dead_work += _work(old)
+        if new is not None and not new.hidden:
+            self._waiting[new.id] = new
+
+    def far_behind(self) -> bool:
+        """Whether catching up takes more than a slice."""
+        return sum(map(_work, islice(self._waiting.values(), SLICE // _ITEM_WORK + 1))) > SLICE
+
+    def catch_up(self) -> bool:
+        """Index a slice of what is waiting. Returns whether more is."""
+        if 2 * self._dead_work > self._work + SLICE:
+            self._renumber()
+        first, work = len(self.items), 0
+        terms: list[int] = []
+        lengths: list[int] = []
+        while self._waiting and work < SLICE:
+            _, item = self._waiting.popitem()
+            said = text_terms(item.content)
+            if item.message:
+                labels = speaker_terms(name) if (name := speaker_of(item.message)) else []
+            else:
+                labels = text_terms(item.key) if item.key else []
+            if item.tool_name:
+                labels += text_terms(item.tool_name)
+            terms += said
+            terms += labels
+            lengths.append(len(said) + len(labels))
+            work += _work(item)
+            self._place(item, len(said))
+        self._work += work
+        self.postings.add(first, lengths, terms)
+        if not self._waiting:
+            # A dict keeps its largest size until it is cleared.
+            self._waiting.clear()
+        return bool(self._waiting)
+
+    def _place(self, item: Item, length: int) -> None:
+        slot = self.slots[item.id] = len(self.items)
+        self.items.append(item)
+        self._table.extend((item.lane, item.sequence, length, item.tokens))
+        if item.embedding:
+            self.given.add(slot, unit(item.embedding))
+        if length:
+            self._unembedded[item.id] = None
+
+    def _renumber(self) -> None:
+        table = self.table()
+        live = table[LANE] > 0
+        for part in (self.postings, self.given, self.made):
+            part.keep(live)
+        self._table = array("q", table.T[live].tobytes())
+        self.items = list(compress(self.items, live.tolist()))
+        self.slots = {item.id: slot for slot, item in enumerate(self.items)}
+        self._work, self._dead_work = self._work - self._dead_work, 0
+
+    def unembedded(self, limit: int) -> list[Item]:
+        """Some of the items that the server's model has yet to see."""
+        return [self.items[self.slots[item_id]] for item_id in islice(self._unembedded, limit)]
+
+    def embedded(self, item: Item, vector: Vector) -> None:
+        """Keep the model's vector, unless the item has changed in the meantime."""
+        if item.id in self._unembedded and self.items[slot := self.slots[item.id]].content == item.content:
+            del self._unembedded[item.id]
+            self.made.add(slot, vector)
+
+
+_GONE = Item()
+
+
+def _indexed(item: Item) -> tuple[object, ...]:
+    return item.content, item.message, item.lane, item.hidden, item.tokens, item.tool_name, item.embedding
+
+
+class Indexes:
+    """Releases the indexes that were used longest ago, to keep all but the one in use within a size."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self.size = 0
+        # Weak, so that an index goes with its conversation. Oldest first.
+        self._sizes: dict[weakref.ref[Index], int] = {}
+        self._gone: list[weakref.ref[Index]] = []
+
+    def of(self, conversation: Conversation) -> Index:
+        index = conversation.views.get(_VIEW)
+        if not isinstance(index, Index) or index.released:
+            index = conversation.views[_VIEW] = Index(conversation)
+        return index
+
+    def used(self, index: Index) -> None:
+        """Call this whenever an index has been read or has grown."""
+        sizes = self._sizes
+        # A collection may happen at any moment and on any thread, so its callback only leaves word.
+        while self._gone:
+            self.size -= sizes.pop(self._gone.pop(), 0)
+        key = weakref.ref(index, self._gone.append)
+        self.size -= sizes.pop(key, 0)
+        sizes[key] = index.size
+        self.size += sizes[key]
+        while self.size > self.max_bytes and (oldest := next(iter(sizes))) is not key:
+            self.size -= sizes.pop(oldest)
+            if (victim := oldest()) is not None:
+                victim.release()

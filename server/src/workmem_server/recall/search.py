@@ -1,0 +1,30 @@
+"""Search: the items that match a query, best first."""
+
+from workmem_server.core.edit import Edit
+from workmem_server.core.item import Item, Lane
+from workmem_server.recall.operation import Recall
+
+ALL_LANES = frozenset(Lane)
+
+
+class Search(Recall, frozen=True, kw_only=True):
+    limit: int = 10
+    lanes: frozenset[Lane] = ALL_LANES
+    category: str | None = None
+    source: str | None = None
+    min_importance: float = 0
+
+    def run(self, edit: Edit) -> list[tuple[Item, float]]:
+        ranking = self.rank(edit, generous=True)
+        hits: list[tuple[Item, float]] = []
+        for item, score in ranking.matches(self.lanes) if ranking else ():
+            if (
+                item.importance >= self.min_importance
+                and self.category in (None, item.category)
+                and self.source in (None, item.source)
+            ):
+                edit.charge(item.footprint())
+                hits.append((item if self.peek else edit.access(item), score))
+                if len(hits) == self.limit:
+                    break
+        return hits

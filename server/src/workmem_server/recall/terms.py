@@ -1,0 +1,141 @@
+"""Turns text in any script into terms.
+
+A term is the 64-bit hash of a stem, so an index is flat arrays of a known size. The hashes differ from one
+process to the next, and nothing depends on their order.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from itertools import chain
+from operator import add
+
+from Stemmer import Stemmer
+
+from workmem_server.recall.stopwords import STOP_WORDS
+
+INDEXED_BYTES = 64 * 1024
+
+# Scripts written without spaces, and Hangul, whose particles join its words.
+_HAN = "\u3005\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_UNSPACED = (
+    f"{_HAN}\u0e01-\u0e4e\u0e81-\u0ecd\u1000-\u103f\u1100-\u11ff\u1780-\u17d3\u3041-\u309a\u30a1-\u30fa"
+    "\u30fc\uac00-\ud7a3\uff66-\uff9f"
+)
+_EMOJI = "\u2600-\u27bf\U0001f300-\U0001f3fa\U0001f400-\U0001faff"
+# The bounds keep normalisation, which is quadratic in a run of combining marks, and the word cache small.
+_RUN = re.compile(f"[{_UNSPACED}]{{1,256}}")
+_ASCII_WORD = re.compile("[a-z0-9]{1,48}")
+_ONE_CHARACTER_WORD = re.compile(f"[{_HAN}\uac00-\ud7a3]")
+# Accents, and the vowel signs of Hebrew and Arabic: people type them or not.
+_OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05c7\u0640\u064b-\u0652\u0670]")
+_JSON_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|[\\bfnrt])")
+_STEMMERS = {
+    "LATIN": "english",
+    "CYRILLIC": "russian",
+    "ARABIC": "arabic",
+    "DEVANAGARI": "hindi",
+    "GREEK": "greek",
+    "ARMENIAN": "armenian",
+    "TAMIL": "tamil",
+}
+# Stems that start alike match weakly. That joins "allergy" to "allergic", and serves languages with no
+# stemmer here.
+_PREFIX = 6
+_PREFIX_WEIGHT = 0.4
+_CHARACTER_WEIGHT = 0.4
+
+
+def head(text: str, size: int = INDEXED_BYTES) -> str:
+    """The text's first `size` bytes."""
+    return text if len(text) * 4 <= size else text[:size].encode()[:size].decode(errors="ignore")
+
+
+def text_terms(text: str) -> list[int]:
+    """With repeats. Stop words are included, so that a query made of nothing else can be answered."""
+    words, runs = _split(_unescaped(head(text)))
+    terms = list(chain.from_iterable(map(_word_terms, words)))
+    for run in runs:
+        terms += map(hash, chain(_pairs(run), _ONE_CHARACTER_WORD.findall(run)))
+    return terms
+
+
+def speaker_terms(name: str) -> list[int]:
+    """The terms of a speaker's name, kept apart from those of what was said."""
+    words, runs = _split(name)
+    terms = [_word_terms(word)[0] for word in words if word not in STOP_WORDS]
+    return [as_speaker(term) for term in chain(terms, *(map(hash, _pairs(run)) for run in runs))]
+
+
+def as_speaker(term: int) -> int:
+    return ~term
+
+
+def query_terms(query: str, *, stop_words: bool = False) -> dict[int, tuple[float, int]]:
+    """Each term's weight, and the term of the whole word that it came from."""
+    words, runs = _split(head(query))
+    terms: dict[int, tuple[float, int]] = {}
+    for word in words:
+        if stop_words or word not in STOP_WORDS:
+            stem, *prefixes = _word_terms(word)
+            terms[stem] = (1.0, stem)
+            for prefix in prefixes:
+                terms.setdefault(prefix, (_PREFIX_WEIGHT, stem))
+    for run in runs:
+        for weight, grams in ((_CHARACTER_WEIGHT, _ONE_CHARACTER_WORD.findall(run)), (1.0, _pairs(run))):
+            for gram in grams:
+                if stop_words or gram not in STOP_WORDS:
+                    terms[hash(gram)] = (weight, hash(gram))
+    return terms
+
+
+def _unescaped(text: str) -> str:
+    """In JSON text, an escape would otherwise become part of the next word."""
+    if "\\" not in text or not (text[0] in '["' or '":' in text):
+        return text
+    return _JSON_ESCAPE.sub(lambda match: chr(int(match[1], 16)) if match[1] else " ", text)
+
+
+def _split(text: str) -> tuple[list[str], list[str]]:
+    """The words, and the runs of unspaced script."""
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower()), []
+    runs = [unicodedata.normalize("NFKC", run) for run in _RUN.findall(text)]
+    spaced = _RUN.sub(" ", text) if runs else text
+    return _word_pattern().findall(spaced.lower().replace("_", " ")), runs
+
+
+def _pairs(run: str) -> Iterator[str]:
+    return map(add, run, run[1:]) if len(run) > 1 else iter(run)
+
+
+@cache
+def _word_pattern() -> re.Pattern[str]:
+    """`\\w` leaves out combining marks, and so would cut an Indic word at every vowel."""
+    marks = "".join(c for c in map(chr, range(0x300, 0x2100)) if unicodedata.category(c)[0] == "M")
+    return re.compile(rf"\w[\w{marks}]{{0,47}}|[{_EMOJI}]")
+
+
+@cache
+def _stemmer(language: str) -> Stemmer:
+    return Stemmer(language, 0)
+
+
+@lru_cache(maxsize=32_768)
+def _word_terms(word: str) -> tuple[int, ...]:
+    """The stem's term, then its prefix's if it has one."""
+    script = "LATIN"
+    if not word.isascii():
+        word = unicodedata.normalize("NFKC", word).casefold()
+        script = unicodedata.name(word[0], "").partition(" ")[0]
+        # Without its breve, й is another letter.
+        if script != "CYRILLIC":
+            bare = _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFD", word))
+            word = unicodedata.normalize("NFC", bare) or word
+        if word.isdecimal():
+            word = str(int(word)).zfill(len(word))
+    stem = _stemmer(_STEMMERS[script]).stemWord(word) if script in _STEMMERS else word
+    if len(stem) < _PREFIX or not stem.isalpha():
+        return (hash(stem),)
+    return hash(stem), hash(stem[:_PREFIX] + "*")
