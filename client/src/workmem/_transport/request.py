@@ -91,9 +91,10 @@ class Request:
     def time_left(self) -> float:
         """The timeout of the next attempt. Raises if there must be none."""
         now = monotonic()
-        if now >= self.deadline or (self._in_doubt and now - self._started > RETRY_WINDOW):
+        end = min(self.deadline, self._started + RETRY_WINDOW) if self._in_doubt else self.deadline
+        if now >= end:
             raise self._given_up()
-        return self.deadline - now
+        return end - now
 
     def closed(self) -> UnavailableError:
         return unavailable("the client is closed", "CLOSED", may_have_applied=self._in_doubt)
