@@ -1,1 +1,1 @@
-"""The rules. Nothing here does I/O, reads a clock or awaits: it takes state and a time, and gives a result."""
+"""The rules. No I/O, no clock and no await: they take state and a time, and give a result."""

@@ -1,6 +1,6 @@
 """Checks what a caller wants to store, and makes an item of it that lacks only a place and its times.
 
-This needs no conversation, so it happens before the mutex is taken, and once however often a write is retried.
+This needs no conversation, so it happens before the mutex is taken, and once for all of a write's retries.
 """
 
 import math

@@ -21,7 +21,6 @@ class Edit:
         "_before",
         "_marked_bytes",
         "_promoted_bytes",
-        "_response_bytes",
         "adds",
         "change",
         "cleared",
@@ -30,6 +29,7 @@ class Edit:
         "now",
         "overrides",
         "policy",
+        "response_bytes",
         "revision",
         "rules",
         "usage",
@@ -45,7 +45,7 @@ class Edit:
     ) -> None:
         self.conversation = conversation
         self.change = Change(conversation)
-        self.header = header = conversation.header = conversation.header.__copy__()
+        self.header = header = conversation.header = replace(conversation.header)
         self.now = now if now > header.time else header.time
         self.rules = rules
         self.usage = usage
@@ -54,7 +54,7 @@ class Edit:
         # The revision that this change has, if it turns out to need one.
         self.revision = self.now if self.now > header.revision else header.revision + 1
         self.adds = self.cleared = False
-        self._marked_bytes = self._promoted_bytes = self._response_bytes = 0
+        self._marked_bytes = self._promoted_bytes = self.response_bytes = 0
         self._before = (
             len(conversation.items),
             conversation.tokens,
@@ -79,6 +79,14 @@ class Edit:
     def end(self) -> None:
         self.header.exists, self.header.overrides = False, None
         self.conversation.views.clear()
+
+    def purge(self) -> None:
+        """Erase what has left the conversation, in this change too, and revoke the lock."""
+        change = self.change
+        change.purge = change.durable = True
+        change.events[:] = [replace(event, payload=None) for event in change.events]
+        change.handovers.clear()
+        self.header.lock = None
 
     def next_sequence(self) -> int:
         """Starting from the clock keeps sequences rising across a restart, a failover and disposal."""
@@ -202,9 +210,9 @@ class Edit:
 
     def charge(self, size: int) -> None:
         """Count bytes that a read puts in the response, so that a small request cannot ask for gigabytes."""
-        self._response_bytes += size
-        if self._response_bytes > (maximum := self.rules.limits.max_response_bytes):
-            what = f"the response would be {self._response_bytes:,} bytes or more"
+        self.response_bytes += size
+        if self.response_bytes > (maximum := self.rules.limits.max_response_bytes):
+            what = f"the response would be {self.response_bytes:,} bytes or more"
             raise over_limit("operations", what, "4 x max_conversation_bytes + max_request_bytes", maximum)
 
     def finish(self) -> Change:

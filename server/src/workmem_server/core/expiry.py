@@ -21,7 +21,9 @@ def sweep(conversation: Conversation, now: int, rules: Rules, usage: Usage) -> C
     header = edit.header
     if header.exists:
         _expire(edit)
-    if conversation.receipts_due <= edit.now or conversation.disposal_due() <= edit.now:
+    if conversation.receipts_due <= edit.now or (
+        conversation.receipts and conversation.disposal_due() <= edit.now
+    ):
         _free_receipts(edit)
     if (
         header.time
@@ -75,3 +77,5 @@ def _free_receipts(edit: Edit) -> None:
     for request_id, _ in list(islice(ended, 8 * STEP)):
         edit.swap_receipt(request_id, None)
     conversation.schedule_receipts()
+    # Even with none freed, the store's deadline index has to move on.
+    edit.change.durable = True

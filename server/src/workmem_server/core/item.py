@@ -5,6 +5,7 @@ format: add new ones at the end, with a default.
 """
 
 from enum import IntEnum
+from math import exp2
 
 from msgspec import Struct
 
@@ -83,7 +84,7 @@ class Item(Struct, frozen=True, gc=False, array_like=True):
     size: int = 0
 
     def attention(self, now: int, half_life: int) -> float:
-        return self.importance * 2.0 ** (min(0, self.accessed_at - now) / half_life)
+        return self.importance * exp2(min(0, self.accessed_at - now) / half_life)
 
     def footprint(self) -> int:
         """About how much memory it takes. Python keeps text at up to 4 bytes a character."""

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from workmem_server.core.change import Change, Usage
-from workmem_server.core.conversation import RECEIPT_WINDOW, Conversation, Receipt
+from workmem_server.core.conversation import RECEIPT_WINDOW, Conversation, Lease, Receipt
 from workmem_server.core.edit import Edit
 from workmem_server.core.errors import Failure, Reason, check_revision, invalid, over_limit, store_full
 from workmem_server.core.eviction import enforce_bounds
@@ -33,7 +33,7 @@ class Operation(Struct, frozen=True, gc=False):
     def run(self, edit: Edit) -> Any:
         raise NotImplementedError
 
-    def memo(self, result: Any, edit: Edit) -> Any:
+    def memo(self, result: Any) -> Any:
         """What a receipt keeps of a write's result: numbers only."""
         return result
 
@@ -65,6 +65,7 @@ class Outcome(Struct, gc=False):
     now: int
     half_life: int
     idle_at: int
+    response_bytes: int
 
 
 def apply(
@@ -87,15 +88,15 @@ def apply(
     except BaseException:
         edit.change.undo(conversation)
         raise
-    return Outcome(
-        results, revision, receipt is not None, edit.now, edit.policy.half_life, edit.header.idle_at
-    ), change
+    replayed, half_life, idle_at = receipt is not None, edit.policy.half_life, edit.header.idle_at
+    return Outcome(results, revision, replayed, edit.now, half_life, idle_at, edit.response_bytes), change
 
 
-def check_fence(edit: Edit, token: int) -> None:
+def check_fence(edit: Edit, token: int) -> Lease:
     lock = edit.header.lock
     if lock is None or lock.token != token or lock.expires_at <= edit.now:
         raise Failure(Reason.LOCK_LOST, "the lock's lease has ended or was revoked", "fencing_token")
+    return lock
 
 
 def _run(edit: Edit, transaction: Transaction, writes: bool) -> tuple[list[Any], int]:
@@ -122,7 +123,7 @@ def _run(edit: Edit, transaction: Transaction, writes: bool) -> tuple[list[Any],
     revision = edit.revision if header.revision == edit.revision else conversation.revision
     if transaction.request_id:
         memos = [
-            (operation.code, operation.memo(result, edit))
+            (operation.code, operation.memo(result))
             for operation, result in zip(transaction.operations, results, strict=True)
             if operation.writes
         ]

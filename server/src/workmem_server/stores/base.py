@@ -151,13 +151,17 @@ class Store(ABC):
         except at shutdown.
         """
 
+    def commit_at_once(self, conversation: Conversation, change: Change) -> None:
+        """`commit` for a store that is not shared, which spares the engine a task and a future."""
+        raise NotImplementedError
+
     @abstractmethod
     async def refresh(self, conversation: Conversation) -> None:
         """Make the next `checkout` current, after a commit has returned False and its changes are undone."""
 
     @abstractmethod
     async def due(self, limit: int, namespace: str | None = None) -> list[Address]:
-        """Up to about `limit` conversations whose `sweep_due` has come. They stay due until they are swept."""
+        """Up to about `limit` conversations whose `sweep_due` has come. They stay due until swept."""
 
     @abstractmethod
     async def trim(self) -> None:
@@ -176,7 +180,7 @@ class Store(ABC):
 
     @abstractmethod
     async def subscribe(self, namespace: str, wanted: EventFilter, cursor: str) -> Subscription:
-        """Raises CURSOR_EXPIRED for a cursor of another store or namespace, and INVALID_ARGUMENT for junk."""
+        """Raises CURSOR_EXPIRED for any cursor that this store did not give out for this namespace."""
 
     @abstractmethod
     async def removed_item(self, address: Address, revision: int, item_id: str) -> Item | None:

@@ -1,0 +1,117 @@
+"""Batch: independent transactions, each with its own timeout and its own result."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from workmem.v1 import transaction_pb2
+from workmem_server.api.call import Call
+from workmem_server.api.caller import Caller
+from workmem_server.api.status import to_status
+from workmem_server.core.errors import Failure, Reason, invalid, over_limit
+from workmem_server.core.transaction import Outcome
+from workmem_server.engine.engine import Engine, internal_failure
+
+# The longest that a batch holds the event loop between two entries, in seconds.
+_TURN = 0.01
+
+
+@dataclass(slots=True)
+class _Pending:
+    call: Call
+    future: asyncio.Future[Outcome]
+    result: transaction_pb2.BatchResult
+    # On the event loop's clock.
+    deadline: float
+
+
+class Batch:
+    def __init__(self, engine: Engine, caller: Caller, request: transaction_pb2.BatchRequest) -> None:
+        maximum = engine.rules.limits.max_operations
+        if len(request.entries) > maximum:
+            raise over_limit("entries", f"there are {len(request.entries):,}", "max_operations", maximum)
+        self._engine, self._caller, self._request = engine, caller, request
+        self._pending: list[_Pending] = []
+        self._room = engine.rules.limits.max_response_bytes
+
+    async def run(self) -> transaction_pb2.BatchResponse:
+        response = transaction_pb2.BatchResponse()
+        began = asyncio.get_running_loop().time()
+        turn_ends = time.monotonic() + _TURN
+        try:
+            for entry in self._request.entries:
+                self._start(entry, response.results.add(), began)
+                if time.monotonic() > turn_ends:
+                    await asyncio.sleep(0)
+                    turn_ends = time.monotonic() + _TURN
+            if self._pending:
+                await self._wait()
+        finally:
+            for pending in self._pending:
+                self._collect(pending)
+        return response
+
+    def _start(
+        self, entry: transaction_pb2.BatchEntry, result: transaction_pb2.BatchResult, began: float
+    ) -> None:
+        try:
+            timeout = entry.timeout_ms
+            if timeout < 0:
+                raise invalid("timeout_ms", "must not be negative")
+            deadline = began + timeout / 1000 if timeout else float("inf")
+            call = Call(self._engine, self._caller, entry.transaction)
+            started = self._engine.start(call.scope.address, call.transaction)
+            if isinstance(started, Outcome):
+                self._succeed(call, started, result)
+            else:
+                self._pending.append(_Pending(call, started, result, deadline))
+        except Exception as error:
+            _fail(result, error)
+
+    async def _wait(self) -> None:
+        """Until each entry has finished, timed out, or outlasted the caller's patience."""
+        loop, patience = asyncio.get_running_loop(), self._request.patience_ms / 1000
+        waiting = self._pending
+        if patience > 0 and len(waiting) == len(self._request.entries):
+            waiting = await _wait_once(waiting, float("inf"), asyncio.FIRST_COMPLETED)
+        give_up = loop.time() + patience if patience > 0 else float("inf")
+        while waiting and loop.time() < give_up:
+            waiting = await _wait_once(waiting, give_up, asyncio.ALL_COMPLETED)
+
+    def _collect(self, pending: _Pending) -> None:
+        future = pending.future
+        if future.cancelled():
+            _fail(
+                pending.result, Failure(Reason.DEADLINE_EXCEEDED, "the entry's timeout passed", "timeout_ms")
+            )
+        elif future.cancel():
+            _fail(pending.result, Failure(Reason.SEND_ALONE, "it was too slow to answer with the others"))
+        elif (error := future.exception()) is not None:
+            _fail(pending.result, error)
+        else:
+            self._succeed(pending.call, future.result(), pending.result)
+
+    def _succeed(self, call: Call, outcome: Outcome, result: transaction_pb2.BatchResult) -> None:
+        if outcome.response_bytes > self._room:
+            _fail(result, Failure(Reason.SEND_ALONE, "its result is too large to answer with the others"))
+        else:
+            self._room -= outcome.response_bytes
+            result.response.SetInParent()
+            call.write_all(result.response, outcome)
+
+
+async def _wait_once(waiting: list[_Pending], until: float, return_when: str) -> list[_Pending]:
+    """Returns those that are still running and within their deadlines."""
+    loop = asyncio.get_running_loop()
+    until = min(until, *(pending.deadline for pending in waiting))
+    timeout = None if until == float("inf") else until - loop.time()
+    await asyncio.wait([pending.future for pending in waiting], timeout=timeout, return_when=return_when)
+    now = loop.time()
+    for pending in waiting:
+        if pending.deadline <= now:
+            pending.future.cancel()
+    return [pending for pending in waiting if not pending.future.done()]
+
+
+def _fail(result: transaction_pb2.BatchResult, error: BaseException) -> None:
+    result.error.CopyFrom(to_status(error if isinstance(error, Failure) else internal_failure(error)))

@@ -1,0 +1,27 @@
+"""Who is calling."""
+
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+from workmem_server.core.errors import Failure, Reason, invalid
+from workmem_server.core.limits import MAX_ID_BYTES, check_text
+
+DEFAULT_NAMESPACE = "default"
+NAMESPACE_HEADER = "workmem-namespace"
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    namespace: str = DEFAULT_NAMESPACE
+    read_only: bool = False
+
+    def check_may_write(self) -> None:
+        if self.read_only:
+            raise Failure(Reason.PERMISSION_DENIED, "this API key is read-only")
+
+
+def namespace_from_header(value: str) -> str:
+    try:
+        return check_text("namespace", unquote(value, errors="strict"), MAX_ID_BYTES)
+    except UnicodeError:
+        raise invalid("namespace", "must be percent-encoded UTF-8") from None

@@ -1,0 +1,60 @@
+"""Gathers settings: flags win over the environment, and that over the TOML file."""
+
+import logging
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from workmem.textfile import decode_text
+from workmem_server.core.errors import StartupError
+from workmem_server.settings import Settings, closest_setting, make_settings
+
+log = logging.getLogger("workmem.config")
+
+PREFIX = "WORKMEM_"
+# Variables that are not settings of the server, and are no mistake either.
+_OTHER_VARIABLES = {"config", "target", "namespace"}
+
+
+def flag_name(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str], config: Path | None) -> Settings:
+    given = [
+        *((name.replace("-", "_"), value, f"{config}: {name!r}") for name, value in _read(config).items()),
+        *((name, value, PREFIX + name.upper()) for name, value in _variables(environment).items()),
+        *((name, value, flag_name(name)) for name, value in flags.items()),
+    ]
+    return make_settings(
+        {name: value for name, value, _ in given}, {name: origin for name, _, origin in given}
+    )
+
+
+def _read(config: Path | None) -> dict[str, Any]:
+    if config is None:
+        return {}
+    try:
+        return tomllib.loads(decode_text(config.read_bytes()))
+    except OSError as error:
+        raise StartupError(f"{config}: cannot be read: {error.strerror}") from None
+    except ValueError as error:
+        raise StartupError(f"{config}: is not valid TOML: {error}") from None
+
+
+def _variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """A near miss is kept, so that it is refused as a typo.
+
+    Any other name only gets a warning: Kubernetes sets WORKMEM_PORT and its like for a service so named.
+    """
+    values = {}
+    for variable, value in environment.items():
+        name = variable.removeprefix(PREFIX).lower()
+        if not variable.startswith(PREFIX) or name in _OTHER_VARIABLES or not value:
+            continue
+        if closest_setting(name, cutoff=0.8):
+            values[name] = value
+        else:
+            log.warning("%r is not a setting, and is ignored", variable)
+    return values

@@ -1,0 +1,84 @@
+"""`workmem serve`."""
+
+import asyncio
+import logging
+import os
+import signal
+from pathlib import Path
+from typing import Any, get_origin
+
+import click
+
+import workmem
+import workmem_server
+from workmem_server.api.server import Server
+from workmem_server.cli.config import flag_name, load_settings
+from workmem_server.core.errors import StartupError
+from workmem_server.eventloop import new_event_loop
+from workmem_server.settings import Settings
+
+
+def _setting_options() -> list[click.Parameter]:
+    """Values stay text here, so that a flag, a variable and a TOML key are checked by the same rule."""
+    options: list[click.Parameter] = []
+    for name, field in Settings.model_fields.items():
+        flag, default = flag_name(name), field.default
+        shown = (
+            "" if default in (None, (), False) and default != 0 else f"  [default: {_shown(name, default)}]"
+        )
+        if field.annotation is bool:
+            options.append(click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=field.description))
+        else:
+            multiple = get_origin(field.annotation) is tuple
+            options.append(
+                click.Option([flag], metavar="VALUE", multiple=multiple, help=f"{field.description}{shown}")
+            )
+    return options
+
+
+def _shown(name: str, default: object) -> str:
+    if isinstance(default, int) and name.endswith(("_bytes", "_memory")):
+        return f"{default / 2**20:g}MiB"
+    return f"{default:g}s" if isinstance(default, float) else str(default)
+
+
+@click.command(params=_setting_options())
+@click.option(
+    "--config", type=click.Path(path_type=Path), envvar="WORKMEM_CONFIG", help="A TOML file of settings."
+)
+def serve(config: Path | None, **flags: Any) -> None:
+    """Run the server.
+
+    Each option is also a WORKMEM_* variable and a key in the TOML file. Flags win over variables, and
+    variables over the file.
+    """
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        _check_sdk()
+        given = {name: value for name, value in flags.items() if value not in (None, ())}
+        settings = load_settings(given, os.environ, config)
+        with asyncio.Runner(loop_factory=new_event_loop) as runner:
+            runner.run(_serve(settings))
+    except StartupError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _check_sdk() -> None:
+    """Both distributions install the `workmem` package, so one can overwrite the other's."""
+    if workmem.__version__ != workmem_server.__version__:
+        raise StartupError(
+            f"the server is {workmem_server.__version__}, but the SDK beside it is {workmem.__version__}: "
+            "uninstall workmem-client, then install workmem again"
+        )
+
+
+async def _serve(settings: Settings) -> None:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        try:
+            loop.add_signal_handler(number, stop.set)
+        except NotImplementedError:  # Windows
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+    async with Server(settings) as server:
+        click.echo(f"workmem is serving gRPC on {server.target}")
+        await stop.wait()

@@ -1,0 +1,110 @@
+"""Replaces the start of a transcript with a summary.
+
+The summary has to sort before the messages that stay, and no sequence is ever used twice. So it takes
+numbers from the gaps that SEQUENCE_STRIDE leaves, above those of every earlier summary.
+"""
+
+from itertools import count, islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from workmem_server.core.conversation import Receipt
+from workmem_server.core.drafts import Draft
+from workmem_server.core.edit import SEQUENCE_STRIDE, Edit
+from workmem_server.core.errors import Failure, Reason, over_limit
+from workmem_server.core.events import Cause
+from workmem_server.core.exchanges import exchanges
+from workmem_server.core.item import Item, Lane
+from workmem_server.core.operations.transcript import replay_messages
+from workmem_server.core.operations.writing import ItemMemo, item_memo
+from workmem_server.core.times import NEVER
+from workmem_server.core.transaction import Operation
+
+
+class Compaction(Struct, frozen=True, gc=False):
+    summary: list[Item]
+    count: int
+
+
+class CompactMessages(Operation, frozen=True):
+    writes = True
+    code = 9
+
+    through: int
+    drafts: list[Draft]
+
+    def run(self, edit: Edit) -> Compaction:
+        conversation = edit.conversation
+        named = conversation.items.get(conversation.item_id(self.through))
+        if named is None or named.lane is not Lane.MESSAGES:
+            raise Failure(Reason.MESSAGE_GONE, "no message has this sequence any more", "through")
+        if named.shape.leading:
+            return Compaction([], 0)
+        messages = [message for message in conversation.messages if not message.shape.leading]
+        edge = _edge(messages, self.through)
+        replaced = [message for message in messages if message.sequence <= edge]
+        if not replaced:
+            return Compaction([], 0)
+        before = messages[len(replaced)].sequence if len(replaced) < len(messages) else NEVER
+        sequences = _free_sequences(edit, replaced[0].sequence, before, len(self.drafts))
+        for message in replaced:
+            edit.delete(message, Cause.COMPACTION)
+        summary = [
+            replace(
+                draft.item,
+                id=conversation.item_id(sequence),
+                sequence=sequence,
+                revision=edit.revision,
+                shape=replace(draft.item.shape, summary=True),
+                created_at=replaced[-1].created_at,
+                accessed_at=edit.now,
+            )
+            for draft, sequence in zip(self.drafts, sequences, strict=True)
+        ]
+        for message in summary:
+            edit.store(message)
+        return Compaction(summary, len(replaced))
+
+    def memo(self, result: Compaction) -> tuple[list[ItemMemo], int]:
+        return [item_memo(item) for item in result.summary], result.count
+
+    def replay(self, memo: tuple[list[ItemMemo], int], edit: Edit, receipt: Receipt) -> Compaction:
+        items, replaced = memo
+        return Compaction(replay_messages(edit, items, receipt, self.drafts) if replaced else [], replaced)
+
+
+def _edge(messages: list[Item], through: int) -> int:
+    """The last sequence up to `through` that no exchange reaches across. An earlier summary goes whole."""
+    through = max([through, *(message.sequence for message in messages if message.shape.summary)])
+    last_reply = max(
+        (message.sequence for message in messages if message.shape.role == "assistant"), default=0
+    )
+    edge = reach = 0
+    for exchange in exchanges(messages):
+        if exchange.items[0].sequence > reach:
+            edge = reach
+        last = exchange.items[-1]
+        # Until the model has spoken again, the rest of an unfinished exchange may be on its way.
+        if (
+            (exchange.awaited or last.shape.reasoning)
+            and last.sequence >= last_reply
+            and not last.shape.summary
+        ):
+            return edge
+        reach = max(reach, last.sequence)
+        if reach > through:
+            return edge
+    return reach
+
+
+def _free_sequences(edit: Edit, after: int, before: int, wanted: int) -> list[int]:
+    header = edit.header
+    unused = (number for number in count(max(after, header.summary_sequence) + 1) if number % SEQUENCE_STRIDE)
+    sequences = list(islice(unused, wanted))
+    if sequences[-1] >= before:
+        room = sum(number < before for number in sequences)
+        raise over_limit("summary", f"has {wanted:,} messages", "room before the next message", room)
+    header.summary_sequence = sequences[-1]
+    header.sequence = max(header.sequence, sequences[-1])
+    return sequences

@@ -1,0 +1,56 @@
+"""Reading, changing and clearing the context."""
+
+from workmem_server.core.context import Context, Patch, make_context, patched, trim_turns
+from workmem_server.core.conversation import Receipt
+from workmem_server.core.edit import Edit
+from workmem_server.core.errors import check_revision
+from workmem_server.core.events import Cause, EventKind
+from workmem_server.core.transaction import Operation
+
+
+def _current(edit: Edit, if_revision: int | None = None) -> Context | None:
+    context = edit.conversation.context
+    check_revision(if_revision, context.revision if context else 0, "context")
+    if context is not None:
+        edit.charge(2 * context.size)
+    return context
+
+
+class GetContext(Operation, frozen=True):
+    def run(self, edit: Edit) -> Context | None:
+        return _current(edit)
+
+
+class UpdateContext(Operation, frozen=True):
+    writes = True
+    code = 10
+
+    patch: Patch
+    if_revision: int | None
+
+    def run(self, edit: Edit) -> Context:
+        old = _current(edit, self.if_revision)
+        document = patched(old.document() if old else {}, self.patch, edit.now)
+        trim_turns(document, edit.policy.max_turns)
+        context = make_context(document, edit.revision, edit.rules.limits)
+        edit.store_context(context)
+        return context
+
+    def memo(self, result: Context) -> None:
+        return None
+
+    def replay(self, memo: None, edit: Edit, receipt: Receipt) -> Context:
+        """With the first revision, a conditional write based on this fails if anything has changed since."""
+        present = _current(edit) or Context("{}", 0, 2)
+        return Context(present.text, receipt.revision, present.size)
+
+
+class ClearContext(Operation, frozen=True):
+    writes = True
+    code = 11
+
+    if_revision: int | None
+
+    def run(self, edit: Edit) -> bool:
+        _current(edit, self.if_revision)
+        return edit.remove_context(EventKind.CONTEXT_CLEARED, Cause.REQUEST)

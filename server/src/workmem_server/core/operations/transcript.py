@@ -1,0 +1,114 @@
+"""Appending to the transcript, and cutting its end."""
+
+from bisect import bisect_left, bisect_right
+
+from msgspec.structs import replace
+
+from workmem_server.core.conversation import Receipt, by_sequence
+from workmem_server.core.drafts import Draft
+from workmem_server.core.edit import Edit
+from workmem_server.core.errors import Failure, Reason
+from workmem_server.core.item import Item, Lane
+from workmem_server.core.operations.writing import ItemMemo, item_memo, replay_item, write_item
+from workmem_server.core.paging import wire_size
+from workmem_server.core.transaction import Operation, reused_request_id
+
+
+def _check_last_sequence(edit: Edit, expected: int | None) -> None:
+    if expected is not None and expected != (actual := edit.conversation.last_sequence):
+        state = f"the last message is {actual}" if actual else "there are no messages"
+        raise Failure(
+            Reason.SEQUENCE_MISMATCH, f"expected {expected}, but {state}", "if_last_sequence", actual=actual
+        )
+
+
+class AddMessages(Operation, frozen=True):
+    writes = True
+    code = 6
+
+    drafts: list[Draft]
+    skip_existing: bool
+    if_last_sequence: int | None
+
+    def run(self, edit: Edit) -> list[Item]:
+        _check_last_sequence(edit, self.if_last_sequence)
+        items = []
+        for draft in self.drafts:
+            old = None if draft.item.key is None else edit.conversation.keys.get(draft.item.key)
+            if old is not None and self.skip_existing and old.lane is Lane.MESSAGES:
+                edit.charge(wire_size(old))
+                items.append(old)
+            else:
+                items.append(write_item(edit, _placed(edit, draft, old), old))
+        return items
+
+    def memo(self, result: list[Item]) -> list[ItemMemo]:
+        return [item_memo(item) for item in result]
+
+    def replay(self, memo: list[ItemMemo], edit: Edit, receipt: Receipt) -> list[Item]:
+        return replay_messages(edit, memo, receipt, self.drafts)
+
+
+class AddNothing(Operation, frozen=True):
+    """An empty list of messages is not a write."""
+
+    if_last_sequence: int | None
+
+    def run(self, edit: Edit) -> list[Item]:
+        _check_last_sequence(edit, self.if_last_sequence)
+        return []
+
+
+def replay_messages(edit: Edit, memos: list[ItemMemo], receipt: Receipt, drafts: list[Draft]) -> list[Item]:
+    if len(memos) != len(drafts):
+        raise reused_request_id()
+    return [replay_item(edit, memo, receipt, draft) for memo, draft in zip(memos, drafts, strict=True)]
+
+
+def _placed(edit: Edit, draft: Draft, old: Item | None) -> Draft:
+    """The draft, marked as leading if it is a system message with only leading ones before it."""
+    shape, messages = draft.item.shape, edit.conversation.messages
+    if shape.role != "system":
+        return draft
+    index = bisect_left(messages, old.sequence, key=by_sequence) if old else len(messages)
+    if index and not messages[index - 1].shape.leading:
+        return draft
+    return Draft(replace(draft.item, shape=replace(shape, leading=True)), draft.options)
+
+
+class PopMessage(Operation, frozen=True):
+    writes = True
+    code = 7
+
+    if_last_sequence: int | None
+
+    def run(self, edit: Edit) -> Item | None:
+        _check_last_sequence(edit, self.if_last_sequence)
+        if not edit.conversation.messages:
+            return None
+        message = edit.conversation.messages[-1]
+        edit.delete(message)
+        return message
+
+    def memo(self, result: Item | None) -> ItemMemo | None:
+        return item_memo(result) if result else None
+
+    def replay(self, memo: ItemMemo | None, edit: Edit, receipt: Receipt) -> Item | None:
+        """Without its payload: the engine looks for that in the event log."""
+        return replay_item(edit, memo, receipt, None, Lane.MESSAGES) if memo else None
+
+
+class TruncateMessages(Operation, frozen=True):
+    writes = True
+    code = 8
+
+    after: int
+    if_last_sequence: int | None
+
+    def run(self, edit: Edit) -> int:
+        _check_last_sequence(edit, self.if_last_sequence)
+        messages = edit.conversation.messages
+        doomed = messages[bisect_right(messages, self.after, key=by_sequence) :]
+        for message in doomed:
+            edit.delete(message)
+        return len(doomed)

@@ -1,0 +1,87 @@
+"""What every write of an item shares: its place, its times, and its trace in a receipt."""
+
+from msgspec.structs import replace
+
+from workmem_server.core.conversation import Receipt
+from workmem_server.core.drafts import Draft
+from workmem_server.core.edit import Edit
+from workmem_server.core.errors import Failure, Reason, invalid, over_limit
+from workmem_server.core.item import Item, Lane, Payload
+from workmem_server.core.salience import guess_importance
+from workmem_server.core.times import NEVER, deadline
+
+# An item's sequence and revision.
+ItemMemo = tuple[int, int]
+
+
+def write_item(edit: Edit, draft: Draft, old: Item | None) -> Item:
+    """Store the draft as a new item, or in the place of `old`."""
+    item, conversation, now = draft.item, edit.conversation, edit.now
+    if old is not None and (old.lane is Lane.MESSAGES) != (item.lane is Lane.MESSAGES):
+        held_by = "a message" if old.lane is Lane.MESSAGES else "a note or a pinned item"
+        raise Failure(Reason.KEY_IN_OTHER_LANE, f"is taken by {held_by}; delete that first", "key")
+    if item.embedding:
+        check_dimension(edit, len(item.embedding), replacing=old)
+    if item.lane is Lane.NOTES:
+        item = _as_note(edit, draft)
+    sequence = old.sequence if old else edit.next_sequence()
+    item = replace(
+        item,
+        id=old.id if old else conversation.item_id(sequence),
+        sequence=sequence,
+        revision=edit.revision,
+        created_at=old.created_at if old else now,
+        accessed_at=now,
+        expires_at=deadline(now, lifetime(edit, item)),
+    )
+    edit.store(item)
+    return edit.mark(item) if draft.options.consolidate else item
+
+
+def lifetime(edit: Edit, item: Item) -> int:
+    return item.ttl or (edit.policy.ttl if item.lane is Lane.NOTES else NEVER)
+
+
+def check_dimension(edit: Edit, size: int, replacing: Item | None = None) -> None:
+    """`size` is a packed embedding's length in bytes."""
+    conversation = edit.conversation
+    others = conversation.embedded - bool(replacing and replacing.embedding)
+    if others and size != conversation.embedding_bytes:
+        theirs = conversation.embedding_bytes // 8
+        raise invalid("embedding", f"has {size // 8} dimensions, but this conversation's have {theirs}")
+
+
+def _as_note(edit: Edit, draft: Draft) -> Item:
+    note, policy = draft.item, edit.policy
+    if policy.max_tokens is not None and note.tokens > policy.max_tokens:
+        raise over_limit(
+            "tokens", f"the note alone is {note.tokens:,} tokens", "max_tokens", policy.max_tokens
+        )
+    if policy.auto_importance and "importance" not in draft.options.fields:
+        return replace(note, importance=guess_importance(note.content, edit.conversation))
+    return note
+
+
+def item_memo(item: Item) -> ItemMemo:
+    return item.sequence, item.revision
+
+
+def replay_item(
+    edit: Edit, memo: ItemMemo, receipt: Receipt, draft: Draft | None, lane: Lane = Lane.NOTES
+) -> Item:
+    """The item if it is still as it was; else rebuilt from the repeated request, if that wrote it."""
+    sequence, revision = memo
+    item_id = edit.conversation.item_id(sequence)
+    live = edit.conversation.items.get(item_id)
+    if live is not None and live.revision == revision:
+        return live
+    if draft is None or revision != receipt.revision:
+        item = (
+            Item(kind=Payload.OMITTED, lane=lane)
+            if draft is None
+            else Item(lane=draft.item.lane, key=draft.item.key)
+        )
+    else:
+        item = replace(draft.item, expires_at=deadline(receipt.time, lifetime(edit, draft.item)))
+    time = receipt.time
+    return replace(item, id=item_id, sequence=sequence, revision=revision, created_at=time, accessed_at=time)

@@ -1,0 +1,205 @@
+"""Every setting, once. Each field is also a flag, a WORKMEM_* variable and a TOML key."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
+
+from workmem_server.core.errors import StartupError
+from workmem_server.core.limits import MIB, Limits
+from workmem_server.core.policy import Eviction, Policy
+from workmem_server.core.times import LONGEST, NEVER, SECOND
+
+_UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+_BYTES = TypeAdapter(ByteSize)
+
+
+def _duration(value: object) -> float:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    match = re.fullmatch(r"(-?[\d.]+(?:e-?\d+)?)\s*([a-z]*)", str(value).strip().lower())
+    if match is None or match[2] not in _UNITS or match[1].count(".") > 1:
+        raise ValueError("must be seconds, or a duration such as 500ms, 90s, 10m, 2h or 1d")
+    seconds = float(match[1]) * _UNITS[match[2]]
+    if not 1 <= seconds * SECOND <= LONGEST:
+        raise ValueError("must be positive, and at most 100 years")
+    return seconds
+
+
+def _lifetime(value: object) -> float:
+    # workmem.NEVER, given to `embedded`, prints as one of these too.
+    return math.inf if str(value).strip().lower().rpartition(".")[2] in ("never", "inf") else _duration(value)
+
+
+def _size(value: object) -> int:
+    text = str(value).strip()
+    try:
+        if not re.fullmatch(r"[\d.]+\s*[A-Za-z]*", text) or (size := _BYTES.validate_python(text)) < 1:
+            raise ValueError
+    except ValueError:
+        raise ValueError("must be a positive number of bytes, or a size such as 512MiB or 2GB") from None
+    return int(size)
+
+
+def _none(value: object) -> object:
+    return None if isinstance(value, str) and value.strip().lower() in ("", "none") else value
+
+
+def _number(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """The host, without an IPv6 address's brackets, and the port."""
+    match = re.fullmatch(r"(?:\[([^\]]+)\]|([^:\s/]+)):([0-9]{1,5})", address)
+    if match is None or int(match[3]) > 65535:
+        raise ValueError("must be HOST:PORT, such as 127.0.0.1:50051 or [::1]:50051")
+    return match[1] or match[2], int(match[3])
+
+
+def _address(value: str) -> str:
+    split_address(value)
+    return value
+
+
+def _store(value: str) -> str:
+    if value != "memory" and not re.match(r"(redis|valkey)s?(\+cluster|\+sentinel)?://", value):
+        raise ValueError(
+            'must be "memory" or a redis://, rediss:// or valkey:// URL, each also with +cluster or +sentinel'
+        )
+    return value
+
+
+# Durations are in seconds here, and a lifetime of "never" is infinity.
+Duration = Annotated[float, BeforeValidator(_duration)]
+Lifetime = Annotated[float, BeforeValidator(_lifetime)]
+Size = Annotated[int, BeforeValidator(_size)]
+Count = Annotated[int, Field(ge=0, lt=2**62), BeforeValidator(_number)]
+Positive = Annotated[int, Field(ge=1, lt=2**62), BeforeValidator(_number)]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
+HostPort = Annotated[str, AfterValidator(_address)]
+OR_NONE = BeforeValidator(_none)
+
+_POLICY, _LIMITS = Policy(), Limits()
+
+
+def setting(default: Any, description: str, **more: Any) -> Any:
+    return Field(default, description=description, **more)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, str_strip_whitespace=True, hide_input_in_errors=True
+    )
+
+    listen: HostPort = setting("127.0.0.1:50051", "Where to serve gRPC. Port 0 picks a free one.")
+    store: Annotated[str, AfterValidator(_store)] = setting(
+        "memory", '"memory", or a Valkey or Redis URL.', repr=False
+    )
+    max_memory: Size = setting(1024 * MIB, "Memory for data. On Valkey it bounds only this replica's cache.")
+    key_prefix: str = setting("workmem", "Starts every Valkey key, so that deployments can share a server.")
+    wait_replicas: Count = setting(0, "Valkey replicas that must have a write before it is acknowledged.")
+    cleanup_interval: Duration = setting(0.1, "Time between sweeps for what has expired.")
+    progress_interval: Duration = setting(10.0, "Time between progress cursors on an idle watch.")
+    shutdown_timeout: Duration = setting(4.0, "Time that calls in flight get to finish after SIGTERM.")
+
+    max_items: Positive = setting(_POLICY.max_items, "Default policy: most notes.")
+    max_tokens: Annotated[Positive | None, OR_NONE] = setting(
+        None, "Default policy: most tokens in all notes."
+    )
+    max_messages: Positive = setting(_POLICY.max_messages, "Default policy: most messages.")
+    max_pinned: Count = setting(_POLICY.max_pinned, "Default policy: most pinned items.")
+    max_turns: Count = setting(_POLICY.max_turns, "Default policy: recent turns kept in the context.")
+    ttl: Lifetime = setting(_POLICY.ttl / SECOND, 'Default policy: a note\'s lifetime, or "never".')
+    sliding_ttl: bool = setting(False, "Default policy: getting a note restarts its TTL.")
+    idle_ttl: Lifetime = setting(
+        _POLICY.idle_ttl / SECOND, 'Default policy: lifetime after the last write, or "never".'
+    )
+    eviction: Literal["fifo", "attention"] = setting("fifo", 'Default policy: "fifo" or "attention".')
+    half_life: Duration = setting(
+        _POLICY.half_life / SECOND, "Default policy: time in which attention halves."
+    )
+    promote_threshold: Annotated[Fraction | None, OR_NONE] = setting(
+        None, "Default policy: least importance that hands an expired or evicted item over."
+    )
+    auto_importance: bool = setting(False, "Default policy: guess the importance of a note that has none.")
+
+    max_item_bytes: Size = setting(_LIMITS.max_item_bytes, "Largest item.")
+    max_context_bytes: Size = setting(_LIMITS.max_context_bytes, "Largest context.")
+    max_request_bytes: Size = setting(_LIMITS.max_request_bytes, "Largest request.")
+    max_conversation_bytes: Size = setting(
+        _LIMITS.max_conversation_bytes, "Largest conversation, after eviction."
+    )
+    max_json_depth: Positive = setting(_LIMITS.max_json_depth, "Deepest JSON, up to 256.", le=256)
+    max_json_values: Positive = setting(_LIMITS.max_json_values, "Most values in one JSON text.")
+    max_operations: Positive = setting(
+        _LIMITS.max_operations, "Most operations a transaction, and entries a batch."
+    )
+    max_messages_per_call: Positive = setting(
+        _LIMITS.max_messages_per_call, "Most messages in one transaction."
+    )
+
+    max_namespace_bytes: Annotated[Size | None, OR_NONE] = setting(None, "Each namespace: most bytes.")
+    max_namespace_conversations: Annotated[Positive | None, OR_NONE] = setting(
+        None, "Each namespace: most conversations."
+    )
+    max_namespace_watchers: Annotated[Positive | None, OR_NONE] = setting(
+        None, "Each namespace: most watches on one replica."
+    )
+    max_event_bytes: Size = setting(_LIMITS.max_event_bytes, "Each namespace: size of the event log.")
+    event_retention: Duration = setting(_LIMITS.event_retention / SECOND, "How long events are kept.")
+    max_marked_bytes: Size = setting(_LIMITS.max_marked_bytes, "Each namespace: queue quota for marks.")
+    max_promoted_bytes: Size = setting(
+        _LIMITS.max_promoted_bytes, "Each namespace: queue quota for promotions."
+    )
+    queue_retention: Duration = setting(_LIMITS.queue_retention / SECOND, "How long queue entries are kept.")
+
+    def _in_core_units(self, names: Iterable[str]) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in names}
+        for name in values.keys() & {"ttl", "idle_ttl", "half_life", "event_retention", "queue_retention"}:
+            values[name] = NEVER if math.isinf(values[name]) else round(values[name] * SECOND)
+        return values
+
+    def limits(self) -> Limits:
+        return Limits(**self._in_core_units(field.name for field in fields(Limits)))
+
+    def default_policy(self) -> Policy:
+        values = self._in_core_units(Policy.__struct_fields__)
+        values["eviction"] = Eviction[self.eviction.upper()]
+        return Policy(**values)
+
+
+def closest_setting(name: str, cutoff: float = 0.6) -> str | None:
+    return next(iter(difflib.get_close_matches(name, Settings.model_fields, 1, cutoff)), None)
+
+
+def make_settings(values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Settings:
+    """`origins` says how the operator wrote each setting. Errors never show a value: it may be a secret."""
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            name = str(problem["loc"][0]) if problem["loc"] else "settings"
+            message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must", 1)
+            if problem["type"] == "extra_forbidden":
+                guess = closest_setting(name)
+                message = f"is not a setting; did you mean {guess}?" if guess else "is not a setting"
+            problems.append(f"{(origins or {}).get(name, name)}: {message}")
+        raise StartupError("\n".join(problems)) from None

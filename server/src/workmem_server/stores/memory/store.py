@@ -1,0 +1,245 @@
+"""Conversations in sharded dicts, with a log and a queue for each namespace.
+
+`max_memory` bounds the sum of the footprints. Live data has first call on it: the event logs get what is
+left, but never less than a sixteenth, so that watchers still hear what expires in a full store.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from hashlib import blake2b
+from itertools import chain, islice, takewhile
+
+from sortedcontainers import SortedList
+
+from workmem_server.clock import Clock
+from workmem_server.core.change import Change, Tally, Usage
+from workmem_server.core.conversation import Address, Conversation
+from workmem_server.core.item import Item
+from workmem_server.core.limits import Limits
+from workmem_server.stores.base import Claim, EventFilter, Gauges, NamespaceStats, Queue, Store, Subscription
+from workmem_server.stores.memory.log import EventLog
+from workmem_server.stores.memory.queue import NamespaceQueue
+from workmem_server.stores.memory.shard import Shard
+
+_SHARDS = 64
+_NAMESPACE_FOOTPRINT = 4096
+# Conversations looked at between two turns of the event loop.
+_SLICE = 2000
+
+
+class _Namespace:
+    """Kept from its first write on, since its totals and its cursors must stay valid."""
+
+    def __init__(self, identity: str, name: str) -> None:
+        self.usage = Usage(Tally())
+        self.ids: SortedList[str] = SortedList()
+        self.log = EventLog(f"m{identity}{blake2b(name.encode(), digest_size=8).hexdigest()}.")
+        self.queue = NamespaceQueue(self.usage)
+        self.written = False
+
+
+class MemoryStore(Store, Queue):
+    shared = False
+
+    def __init__(self, *, limits: Limits, max_memory: int, clock: Clock) -> None:
+        self.identity = secrets.token_hex(8)
+        self.queue = self
+        self._limits = limits
+        self._max_memory = max_memory
+        self._clock = clock
+        self._shards = [Shard() for _ in range(_SHARDS)]
+        self._namespaces: dict[str, _Namespace] = {}
+        # Off their heaps and not yet swept, by namespace.
+        self._due: dict[str, dict[Address, None]] = {}
+        self._live_footprint = self._log_footprint = 0
+
+    async def open(self) -> None:
+        """There is nothing to connect to."""
+
+    async def close(self) -> None:
+        """There is nothing to save."""
+
+    def healthy(self) -> bool:
+        return True
+
+    def now(self) -> int:
+        return self._clock.microseconds()
+
+    def usage(self, namespace: str) -> Usage:
+        space = self._namespaces.get(namespace)
+        usage = space.usage if space else Usage(Tally())
+        usage.room = self._max_memory - self._live_footprint
+        return usage
+
+    def _shard(self, address: Address) -> Shard:
+        return self._shards[hash(address) % _SHARDS]
+
+    def _namespace(self, name: str) -> _Namespace:
+        if name not in self._namespaces:
+            self._namespaces[name] = _Namespace(self.identity, name)
+        return self._namespaces[name]
+
+    def checkout(self, address: Address) -> Conversation:
+        return self._shard(address).conversations.get(address) or Conversation(address)
+
+    async def commit(self, conversation: Conversation, changes: Sequence[Change]) -> bool:
+        self._commit(conversation, changes)
+        return True
+
+    def commit_at_once(self, conversation: Conversation, change: Change) -> None:
+        if change.durable:
+            self._commit(conversation, (change,))
+
+    async def refresh(self, conversation: Conversation) -> None:
+        """The only copy is never stale."""
+
+    def _commit(self, conversation: Conversation, changes: Sequence[Change]) -> None:
+        address = conversation.address
+        shard, space = self._shard(address), None
+        for change in changes:
+            if change.durable:
+                space = self._namespace(address[0])
+                self._live_footprint += change.footprint
+                self._record(space, address[1], change)
+        if space is None:
+            return
+        if conversation.store_state is None:
+            shard.add(conversation)
+            self._live_footprint += conversation.footprint - sum(change.footprint for change in changes)
+            if not space.written:
+                space.written = True
+                self._live_footprint += _NAMESPACE_FOOTPRINT
+        if self._due and (due := self._due.get(address[0])):
+            due.pop(address, None)
+        if changes[-1].dispose:
+            del shard.conversations[address]
+            self._live_footprint -= conversation.footprint
+        else:
+            shard.schedule(conversation)
+        if self._live_footprint + self._log_footprint > self._max_memory:
+            self._shrink_logs()
+
+    def _record(self, space: _Namespace, conversation_id: str, change: Change) -> None:
+        space.usage.tally.add(change.tally)
+        if change.tally.conversations > 0:
+            space.ids.add(conversation_id)
+        elif change.tally.conversations < 0:
+            space.ids.remove(conversation_id)
+        log = space.log
+        before = log.footprint
+        if change.purge or change.handovers:
+            with self._counting(space.queue) as queue:
+                if change.purge:
+                    log.purge(conversation_id)
+                    queue.purge(conversation_id)
+                for entry in change.handovers:
+                    queue.add(entry)
+        if change.events:
+            log.append(change.events)
+            if log.footprint > (cap := self._limits.max_event_bytes):
+                log.trim(cap - cap // 256)
+        self._log_footprint += log.footprint - before
+
+    @contextmanager
+    def _counting(self, queue: NamespaceQueue) -> Iterator[NamespaceQueue]:
+        before = queue.footprint
+        yield queue
+        self._live_footprint += queue.footprint - before
+
+    def _trim_log(self, log: EventLog, max_footprint: int, before: int = 0) -> None:
+        self._log_footprint -= log.footprint
+        log.trim(max_footprint, before)
+        self._log_footprint += log.footprint
+
+    def _shrink_logs(self) -> None:
+        """The largest log gives way first, so that a busy namespace spares a quiet one's events."""
+        allowed = max(self._max_memory - self._live_footprint, self._max_memory // 16)
+        while (excess := self._log_footprint - allowed) > 0:
+            log = max((space.log for space in self._namespaces.values()), key=lambda log: log.footprint)
+            # A little more than is needed, so that the next write does not land here again.
+            self._trim_log(log, max(log.footprint - excess - allowed // 256, log.footprint // 2))
+
+    async def due(self, limit: int, namespace: str | None = None) -> list[Address]:
+        now, waiting = self.now(), self._due
+        for shard in self._shards:
+            while shard.has_due(now) and (namespace is not None or sum(map(len, waiting.values())) < limit):
+                for conversation in shard.pop_due(now, limit):
+                    waiting.setdefault(conversation.address.namespace, {})[conversation.address] = None
+                if shard.has_due(now):
+                    await asyncio.sleep(0)
+        for name in [name for name, addresses in waiting.items() if not addresses]:
+            del waiting[name]
+        addresses = chain.from_iterable(waiting.values()) if namespace is None else waiting.get(namespace, ())
+        return list(islice(addresses, limit))
+
+    async def trim(self) -> None:
+        now, limits = self.now(), self._limits
+        for space in self._namespaces.values():
+            if space.log.footprint:
+                self._trim_log(space.log, limits.max_event_bytes, now - limits.event_retention)
+            if space.queue:
+                self._live_queue(space)
+
+    async def conversations(self, namespace: str, prefix: str, after: str, limit: int) -> list[str]:
+        if (space := self._namespaces.get(namespace)) is None:
+            return []
+        ids = space.ids.irange(minimum=max(prefix, after + "\0"))
+        return list(islice(takewhile(lambda each: each.startswith(prefix), ids), limit))
+
+    async def stats(self, namespace: str) -> NamespaceStats:
+        times: list[int] = []
+        after = ""
+        while ids := await self.conversations(namespace, "", after, _SLICE):
+            for each in ids:
+                times += self.checkout(Address(namespace, each)).created_range() or ()
+            times, after = [min(times), max(times)] if times else [], ids[-1]
+            await asyncio.sleep(0)
+        tally = Tally()
+        tally.add(self.usage(namespace).tally)
+        return NamespaceStats(tally, (times[0], times[1]) if times else None, len(self._queue_of(namespace)))
+
+    def gauges(self) -> Gauges:
+        total, depth = Tally(), 0
+        for space in list(self._namespaces.values()):
+            total.add(space.usage.tally)
+            depth += len(space.queue)
+        return Gauges(total.count, total.bytes, total.conversations, depth)
+
+    async def subscribe(self, namespace: str, wanted: EventFilter, cursor: str) -> Subscription:
+        space = self._namespace(namespace)
+
+        def forget_if_unused() -> None:
+            if not space.written and not space.log.subscriptions:
+                del self._namespaces[namespace]
+
+        try:
+            return space.log.subscribe(wanted, cursor, forget_if_unused)
+        finally:
+            forget_if_unused()
+
+    async def removed_item(self, address: Address, revision: int, item_id: str) -> Item | None:
+        return self._namespace(address.namespace).log.removed_item(address.id, revision, item_id)
+
+    def _live_queue(self, space: _Namespace) -> NamespaceQueue:
+        with self._counting(space.queue) as queue:
+            queue.trim(self.now() - self._limits.queue_retention)
+        return queue
+
+    def _queue_of(self, namespace: str) -> NamespaceQueue:
+        space = self._namespaces.get(namespace)
+        return self._live_queue(space) if space else NamespaceQueue(Usage(Tally()))
+
+    async def peek(self, namespace: str, limit: int) -> list[Claim]:
+        return self._queue_of(namespace).peek(self.now(), limit)
+
+    async def claim(self, namespace: str, limit: int, lease: int) -> list[Claim]:
+        return self._queue_of(namespace).claim(self.now(), limit, lease)
+
+    async def ack(self, namespace: str, claim_ids: Sequence[str]) -> int:
+        with self._counting(self._queue_of(namespace)) as queue:
+            return queue.ack(claim_ids)
+
+    async def renew(self, namespace: str, claim_ids: Sequence[str], lease: int) -> list[str]:
+        return self._queue_of(namespace).renew(claim_ids, self.now() + lease)
