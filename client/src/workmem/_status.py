@@ -72,7 +72,7 @@ def from_rpc_error(failure: Any, target: str) -> errors.WorkmemError:
                 break
     code, text = failure.code(), failure.details() or ""
     reason = _REASON_BY_CODE.get(code.value[0], code.name)
-    if any(phrase in text for phrase in _CONNECTION_BROKE):
+    if reason in ("UNKNOWN", "INTERNAL") and any(phrase in text for phrase in _CONNECTION_BROKE):
         reason = "UNAVAILABLE"
     if reason == "LIMIT_EXCEEDED":
         return errors.LimitError(f"the request is too large for {target}: {text}")

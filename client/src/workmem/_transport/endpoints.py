@@ -21,6 +21,11 @@ _CHANNEL_OPTIONS: tuple[tuple[str, Any], ...] = (
     ("grpc.max_reconnect_backoff_ms", 1000),
     # Despite its name, this is how long one attempt to connect may take.
     ("grpc.min_reconnect_backoff_ms", 3000),
+    # Without pings, a watch would wait for ever on a connection whose other end has vanished.
+    ("grpc.keepalive_time_ms", 15_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
 )
 
 

@@ -70,6 +70,8 @@ class Request:
         """Record an attempt that failed. Raises the failure if another attempt could not do better."""
         if not isinstance(failure, UnavailableError):
             raise failure from None
+        # Its traceback holds the gRPC call, which would keep the connection open even after a close.
+        failure.__context__ = failure.__traceback__ = None
         self._in_doubt |= self.writes and failure.may_have_applied
         if not self._in_doubt:
             self._started = monotonic()
