@@ -140,6 +140,19 @@ class Settings(BaseModel):
     )
     auto_importance: bool = setting(False, "Default policy: guess the importance of a note that has none.")
 
+    embedding_enabled: bool = setting(False, "Also rank by meaning, with a local model: workmem[embeddings].")
+    embedding_model: str = setting(
+        "Xenova/all-MiniLM-L6-v2",
+        "A folder or Hugging Face repository with an ONNX sentence model and its tokenizer.json.",
+        min_length=1,
+    )
+    tokenizer: Annotated[str | None, OR_NONE] = setting(
+        None, "Count tokens exactly: a tokenizer.json, or a folder or Hugging Face repository with one."
+    )
+    max_index_bytes: Annotated[Size | None, OR_NONE] = setting(
+        None, "Memory for search indexes and the model's embeddings. By default a quarter of max_memory."
+    )
+
     max_item_bytes: Size = setting(_LIMITS.max_item_bytes, "Largest item.")
     max_context_bytes: Size = setting(_LIMITS.max_context_bytes, "Largest context.")
     max_request_bytes: Size = setting(_LIMITS.max_request_bytes, "Largest request.")
@@ -178,6 +191,9 @@ class Settings(BaseModel):
 
     def limits(self) -> Limits:
         return Limits(**self._in_core_units(field.name for field in fields(Limits)))
+
+    def index_bytes(self) -> int:
+        return self.max_index_bytes or self.max_memory // 4
 
     def default_policy(self) -> Policy:
         values = self._in_core_units(Policy.__struct_fields__)

@@ -8,9 +8,11 @@ from workmem.v1 import transaction_pb2
 from workmem_server.api.call import Call
 from workmem_server.api.caller import Caller
 from workmem_server.api.status import to_status
+from workmem_server.core.conversation import Address
 from workmem_server.core.errors import Failure, Reason, invalid, over_limit
 from workmem_server.core.transaction import Outcome
 from workmem_server.engine.engine import Engine, internal_failure
+from workmem_server.engine.recaller import recalls
 
 # The longest that a batch holds the event loop between two entries, in seconds.
 _TURN = 0.01
@@ -32,6 +34,7 @@ class Batch:
             raise over_limit("entries", f"there are {len(request.entries):,}", "max_operations", maximum)
         self._engine, self._caller, self._request = engine, caller, request
         self._pending: list[_Pending] = []
+        self._turns: dict[Address, asyncio.Lock] = {}
         self._room = engine.rules.limits.max_response_bytes
 
     async def run(self) -> transaction_pb2.BatchResponse:
@@ -60,13 +63,26 @@ class Batch:
                 raise invalid("timeout_ms", "must not be negative")
             deadline = began + timeout / 1000 if timeout else float("inf")
             call = Call(self._engine, self._caller, entry.transaction)
-            started = self._engine.start(call.scope.address, call.transaction)
+            started = self._begin(call)
             if isinstance(started, Outcome):
                 self._succeed(call, started, result)
             else:
                 self._pending.append(_Pending(call, started, result, deadline))
         except Exception as error:
             _fail(result, error)
+
+    def _begin(self, call: Call) -> Outcome | asyncio.Future[Outcome]:
+        """A search may wait for its index, and then its conversation's later entries must wait for it."""
+        address = call.scope.address
+        if address not in self._turns and not recalls(call.transaction):
+            return self._engine.start(address, call.transaction)
+        turn = self._turns.setdefault(address, asyncio.Lock())
+
+        async def in_turn() -> Outcome:
+            async with turn:
+                return await self._engine.transact(address, call.transaction)
+
+        return asyncio.create_task(in_turn())
 
     async def _wait(self) -> None:
         """Until each entry has finished, timed out, or outlasted the caller's patience."""

@@ -16,7 +16,10 @@ from workmem_server.api.service import DESCRIPTOR, Service
 from workmem_server.clock import Clock
 from workmem_server.core.errors import StartupError
 from workmem_server.core.rules import Rules
+from workmem_server.core.tokens import estimate_tokens
+from workmem_server.engine.embedder import Embedder
 from workmem_server.engine.engine import Engine
+from workmem_server.engine.tokenizer import exact_counter
 from workmem_server.settings import Settings, split_address
 from workmem_server.stores.open import make_store
 
@@ -28,8 +31,9 @@ _HEALTH_INTERVAL = 0.2
 class Server:
     def __init__(self, settings: Settings, clock: Clock | None = None) -> None:
         self.settings = settings
-        rules = Rules(settings.limits(), settings.default_policy())
-        self.engine = Engine(make_store(settings, rules.limits, clock), rules)
+        count_tokens = exact_counter(settings.tokenizer) if settings.tokenizer else estimate_tokens
+        rules = Rules(settings.limits(), settings.default_policy(), count_tokens)
+        self.engine = Engine(make_store(settings, rules.limits, clock), rules, settings.index_bytes())
         self.service = Service(self.engine, settings.progress_interval)
         # The HOST:PORT that it serves on, once started.
         self.target = ""
@@ -44,6 +48,10 @@ class Server:
 
     async def start(self) -> None:
         async with AsyncExitStack() as stack:
+            if self.settings.embedding_enabled:
+                embedder = await asyncio.to_thread(Embedder, self.settings.embedding_model)
+                self.engine.recaller.embedder = embedder
+                stack.callback(embedder.close)
             stack.push_async_callback(self.engine.store.close)
             await self.engine.store.open()
             stack.push_async_callback(self.engine.close)

@@ -1,6 +1,6 @@
 """What images, audio and files in a message cost. Providers charge for what they show, not for their base64.
 
-The figures are on the high side of what OpenAI and Anthropic charge. A caller who knows better gives `tokens`.
+The figures are rough, and meant to be on the high side. A caller who knows better gives `tokens`.
 """
 
 from typing import Any

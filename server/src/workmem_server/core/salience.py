@@ -44,4 +44,4 @@ def guess_importance(text: str, conversation: Conversation) -> float:
         + 0.8 * math.log1p(len(_FIRST_PERSON.findall(lower)))
         - 0.2 * any(sentence[1] for sentence in sentences)
     )
-    return round(0.1 + 0.8 / (1 + math.exp(2.5 - evidence)), 4)
+    return round(0.1 + 0.8 / (1 + math.exp(1.5 - evidence)), 4)

@@ -10,6 +10,7 @@ import random
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -22,6 +23,7 @@ from workmem_server.core.limits import MIB
 from workmem_server.core.operations.transcript import PopMessage
 from workmem_server.core.rules import Rules
 from workmem_server.core.transaction import Outcome, Transaction, apply
+from workmem_server.engine.recaller import Recaller, recalls
 from workmem_server.stores.base import Store
 
 log = logging.getLogger("workmem.engine")
@@ -56,9 +58,10 @@ def internal_failure(error: BaseException) -> Failure:
 
 
 class Engine:
-    def __init__(self, store: Store, rules: Rules) -> None:
+    def __init__(self, store: Store, rules: Rules, index_bytes: int = 256 * MIB) -> None:
         self.store = store
         self.rules = rules
+        self.recaller = Recaller(index_bytes)
         # Called with each committed change that wrote something. They must be quick.
         self.observers: list[Observer] = []
         self._lines: dict[Address, deque[_Job]] = {}
@@ -69,11 +72,19 @@ class Engine:
         return len(self._lines)
 
     async def transact(self, address: Address, transaction: Transaction) -> Outcome:
+        if recalls(transaction):
+            return await self.recaller.transact(transaction, partial(self._transact, address))
+        return await self._transact(address, transaction)
+
+    async def _transact(self, address: Address, transaction: Transaction) -> Outcome:
         started = self.start(address, transaction)
         return started if isinstance(started, Outcome) else await started
 
     def start(self, address: Address, transaction: Transaction) -> Outcome | asyncio.Future[Outcome]:
-        """Take a place in the conversation's order now. Cancel the future to give it up."""
+        """Take a place in the conversation's order now. Cancel the future to give it up.
+
+        Not for a transaction that `recalls`, which may have to wait before it takes its place.
+        """
         store = self.store
         if not store.shared and address not in self._lines:
             # Nothing below suspends, so the free mutex need not be taken.

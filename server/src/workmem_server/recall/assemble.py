@@ -23,6 +23,7 @@ from workmem_server.recall.history import History, Omissions
 from workmem_server.recall.memory import Memory
 from workmem_server.recall.operation import Recall
 
+DEFAULT_SHARE = 0.25
 # What a provider adds to start the reply.
 REPLY_FRAMING = 3
 _UNLIMITED = 2**62
@@ -50,7 +51,7 @@ class Prompt(Struct, frozen=True):
 class Assemble(Recall, frozen=True, kw_only=True):
     max_tokens: int | None = None
     categories: frozenset[str] | None = None
-    recall_share: float = 0.25
+    recall_share: float = DEFAULT_SHARE
     style: Style = Style.OPENAI
 
     def run(self, edit: Edit) -> Prompt:

@@ -37,7 +37,7 @@ def _fault(exchange: Exchange) -> str:
 
 
 class History:
-    """`start` arguments are places in the list of exchanges that follow the system messages and the summary."""
+    """A `start` is a place among the exchanges that follow the leading messages and the summary."""
 
     def __init__(self, conversation: Conversation, omissions: Omissions, *, user_first: bool) -> None:
         self._omissions = omissions

@@ -9,6 +9,8 @@ Invariants:
 
 import weakref
 from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import compress, islice
 
 import numpy as np
@@ -82,6 +84,11 @@ class Index:
         if new is not None and not new.hidden:
             self._waiting[new.id] = new
 
+    @property
+    def behind(self) -> int:
+        """How many items are waiting."""
+        return len(self._waiting)
+
     def far_behind(self) -> bool:
         """Whether catching up takes more than a slice."""
         return sum(map(_work, islice(self._waiting.values(), SLICE // _ITEM_WORK + 1))) > SLICE
@@ -152,7 +159,7 @@ def _indexed(item: Item) -> tuple[object, ...]:
 
 
 class Indexes:
-    """Releases the indexes that were used longest ago, to keep all but the one in use within a size."""
+    """Releases the indexes that were used longest ago, to keep all but those in use within a size."""
 
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
@@ -160,12 +167,23 @@ class Indexes:
         # Weak, so that an index goes with its conversation. Oldest first.
         self._sizes: dict[weakref.ref[Index], int] = {}
         self._gone: list[weakref.ref[Index]] = []
+        self._building: set[Index] = set()
 
     def of(self, conversation: Conversation) -> Index:
         index = conversation.views.get(_VIEW)
         if not isinstance(index, Index) or index.released:
             index = conversation.views[_VIEW] = Index(conversation)
         return index
+
+    @contextmanager
+    def building(self, index: Index) -> Iterator[None]:
+        """Meanwhile it is not released, or two large indexes could keep each other from being finished."""
+        self._building.add(index)
+        try:
+            yield
+        finally:
+            self._building.discard(index)
+            self.used(index)
 
     def used(self, index: Index) -> None:
         """Call this whenever an index has been read or has grown."""
@@ -177,7 +195,14 @@ class Indexes:
         self.size -= sizes.pop(key, 0)
         sizes[key] = index.size
         self.size += sizes[key]
-        while self.size > self.max_bytes and (oldest := next(iter(sizes))) is not key:
-            self.size -= sizes.pop(oldest)
-            if (victim := oldest()) is not None:
+        excess, victims = self.size - self.max_bytes, []
+        for older, size in sizes.items():
+            if excess <= 0:
+                break
+            if older is not key and older() not in self._building:
+                victims.append(older)
+                excess -= size
+        for older in victims:
+            self.size -= sizes.pop(older)
+            if (victim := older()) is not None:
                 victim.release()

@@ -24,7 +24,7 @@ UNRELATED = 0.15
 # and seldom repeats its words.
 NEIGHBOURS = {1: 0.8, -1: 0.6, 2: 0.5, -2: 0.35}
 # A message also gains from the matches within this many places, since a topic lasts a while.
-TOPIC_REACH, TOPIC_WEIGHT = 12, 0.5
+TOPIC_REACH, TOPIC_WEIGHT = 16, 0.7
 # A longer message must score more to be worth its room.
 USUAL_TOKENS = 64
 _PAGE = 64

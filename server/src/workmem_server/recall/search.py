@@ -2,13 +2,15 @@
 
 from workmem_server.core.edit import Edit
 from workmem_server.core.item import Item, Lane
+from workmem_server.core.paging import wire_size
 from workmem_server.recall.operation import Recall
 
 ALL_LANES = frozenset(Lane)
+DEFAULT_LIMIT = 10
 
 
 class Search(Recall, frozen=True, kw_only=True):
-    limit: int = 10
+    limit: int = DEFAULT_LIMIT
     lanes: frozenset[Lane] = ALL_LANES
     category: str | None = None
     source: str | None = None
@@ -23,7 +25,7 @@ class Search(Recall, frozen=True, kw_only=True):
                 and self.category in (None, item.category)
                 and self.source in (None, item.source)
             ):
-                edit.charge(item.footprint())
+                edit.charge(wire_size(item))
                 hits.append((item if self.peek else edit.access(item), score))
                 if len(hits) == self.limit:
                     break

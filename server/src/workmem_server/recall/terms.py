@@ -19,13 +19,12 @@ INDEXED_BYTES = 64 * 1024
 
 # Scripts written without spaces, and Hangul, whose particles join its words.
 _HAN = "\u3005\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
-_UNSPACED = (
-    f"{_HAN}\u0e01-\u0e4e\u0e81-\u0ecd\u1000-\u103f\u1100-\u11ff\u1780-\u17d3\u3041-\u309a\u30a1-\u30fa"
-    "\u30fc\uac00-\ud7a3\uff66-\uff9f"
-)
+_SYLLABLES = f"{_HAN}\u1100-\u11ff\u3041-\u309a\u30a1-\u30fa\u30fc\uac00-\ud7a3\uff66-\uff9f"
+_LETTERS = "\u0e01-\u0e4e\u0e81-\u0ecd\u1000-\u103f\u1780-\u17d3"
 _EMOJI = "\u2600-\u27bf\U0001f300-\U0001f3fa\U0001f400-\U0001faff"
 # The bounds keep normalisation, which is quadratic in a run of combining marks, and the word cache small.
-_RUN = re.compile(f"[{_UNSPACED}]{{1,256}}")
+_RUN = re.compile(f"[{_SYLLABLES}]{{1,256}}|[{_LETTERS}]{{1,256}}")
+_SPELLED = re.compile(f"[{_LETTERS}]")
 _ASCII_WORD = re.compile("[a-z0-9]{1,48}")
 _ONE_CHARACTER_WORD = re.compile(f"[{_HAN}\uac00-\ud7a3]")
 # Accents, and the vowel signs of Hebrew and Arabic: people type them or not.
@@ -57,7 +56,9 @@ def text_terms(text: str) -> list[int]:
     words, runs = _split(_unescaped(head(text)))
     terms = list(chain.from_iterable(map(_word_terms, words)))
     for run in runs:
-        terms += map(hash, chain(_pairs(run), _ONE_CHARACTER_WORD.findall(run)))
+        # The shortest words are shorter than a gram.
+        short = map(add, run, run[1:]) if _SPELLED.match(run) else _ONE_CHARACTER_WORD.findall(run)
+        terms += map(hash, chain(_grams(run), short))
     return terms
 
 
@@ -65,7 +66,7 @@ def speaker_terms(name: str) -> list[int]:
     """The terms of a speaker's name, kept apart from those of what was said."""
     words, runs = _split(name)
     terms = [_word_terms(word)[0] for word in words if word not in STOP_WORDS]
-    return [as_speaker(term) for term in chain(terms, *(map(hash, _pairs(run)) for run in runs))]
+    return [as_speaker(term) for term in chain(terms, *(map(hash, _grams(run)) for run in runs))]
 
 
 def as_speaker(term: int) -> int:
@@ -83,7 +84,7 @@ def query_terms(query: str, *, stop_words: bool = False) -> dict[int, tuple[floa
             for prefix in prefixes:
                 terms.setdefault(prefix, (_PREFIX_WEIGHT, stem))
     for run in runs:
-        for weight, grams in ((_CHARACTER_WEIGHT, _ONE_CHARACTER_WORD.findall(run)), (1.0, _pairs(run))):
+        for weight, grams in ((_CHARACTER_WEIGHT, _ONE_CHARACTER_WORD.findall(run)), (1.0, _grams(run))):
             for gram in grams:
                 if stop_words or gram not in STOP_WORDS:
                     terms[hash(gram)] = (weight, hash(gram))
@@ -106,8 +107,12 @@ def _split(text: str) -> tuple[list[str], list[str]]:
     return _word_pattern().findall(spaced.lower().replace("_", " ")), runs
 
 
-def _pairs(run: str) -> Iterator[str]:
-    return map(add, run, run[1:]) if len(run) > 1 else iter(run)
+def _grams(run: str) -> Iterator[str]:
+    """Overlapping pairs of characters, or triples where each is only a letter, as in Thai."""
+    if len(run) < 3:
+        return iter((run,))
+    pairs = map(add, run, run[1:])
+    return map(add, pairs, run[2:]) if _SPELLED.match(run) else pairs
 
 
 @cache

@@ -1,0 +1,280 @@
+"""Measures search and prompts beside a sliding window, through the SDK and with default settings.
+
+    python benchmarks/recall.py DATA_FOLDER [--embeddings] [--only evidence cache ...]
+
+docs/recall.md describes the data files and each measure. A part whose file is missing is skipped.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import time
+from contextlib import contextmanager
+from itertools import count, cycle, islice
+from pathlib import Path
+from statistics import fmean, median
+
+from prompt_rules import chat_fault
+from rich.console import Console
+from rich.table import Table
+
+from workmem import BudgetError, Client
+from workmem_server import embedded
+
+BUDGET = 4000
+# What assemble adds for each message, and once for the reply. The sliding window pays the same.
+MESSAGE_FRAMING, REPLY_FRAMING = 4, 3
+_ids = count()
+
+
+def show(title, columns, rows):
+    table = Table(*columns, title=title, title_justify="left", box=None)
+    for row in rows:
+        table.add_row(*(f"{cell:.1%}" if isinstance(cell, float) else str(cell) for cell in row))
+    Console(width=120, markup=False).print(table, "")
+
+
+def load(folder, name):
+    path = folder / f"{name}.jsonl"
+    if not path.is_file():
+        print(f"Skipped: there is no {path}\n")
+        return []
+    with path.open(encoding="utf-8-sig") as lines:
+        return [json.loads(line) for line in lines if line.strip()]
+
+
+def transcript(record):
+    """The first speaker is the user."""
+    user = record["turns"][0]["speaker"]
+    return [
+        {
+            "role": "user" if turn["speaker"] == user else "assistant",
+            "name": turn["speaker"],
+            "content": turn["text"] + (f" [image: {turn['caption']}]" if turn.get("caption") else ""),
+        }
+        for turn in record["turns"]
+    ]
+
+
+@contextmanager
+def fresh(client):
+    chat = client.conversation(f"benchmark-{next(_ids)}")
+    yield chat
+    chat.clear()
+
+
+def window(items, budget):
+    """The last messages that fit."""
+    room, start = budget - REPLY_FRAMING, len(items)
+    while start and (room := room - items[start - 1].tokens - MESSAGE_FRAMING) >= 0:
+        start -= 1
+    return items[start:]
+
+
+def size(items):
+    return REPLY_FRAMING + sum(item.tokens + MESSAGE_FRAMING for item in items)
+
+
+def shares_kept(record, items, kept_for):
+    """For each question, the share of its evidence that is among `kept_for(question)`."""
+    ids = {turn["id"]: item.id for turn, item in zip(record["turns"], items, strict=True)}
+    for question in record["questions"]:
+        if evidence := question["evidence"]:
+            kept = {item.id for item in kept_for(question["question"])}
+            yield fmean(ids.get(turn) in kept for turn in evidence)
+
+
+def evidence_recall(client, records, budget):
+    ours, theirs = [], []
+    for record in records:
+        with fresh(client) as chat:
+            items = chat.add_messages(transcript(record))
+            last = window(items, budget)
+            ours += shares_kept(record, items, lambda query: chat.assemble(query, budget).items)
+            theirs += shares_kept(record, items, lambda query, last=last: last)
+    return fmean(theirs), fmean(ours)
+
+
+def evidence(client, folder):
+    rows = [
+        (name, budget, *evidence_recall(client, records, budget))
+        for name, budgets in (("locomo", (2000, BUDGET, 8000)), ("qmsum", (BUDGET,)))
+        if (records := load(folder, name))
+        for budget in budgets
+    ]
+    show("Evidence in the prompt", ("data", "tokens", "sliding window", "workmem"), rows)
+
+
+def languages(client, folder):
+    rows = []
+    for record in load(folder, "xquad"):
+        with fresh(client) as chat:
+            items = chat.add_messages(transcript(record))
+            first = shares_kept(
+                record, items, lambda query: [hit.item for hit in chat.search(query, limit=1)]
+            )
+            rows.append((record["id"], fmean(first)))
+    show("The right paragraph is the first hit", ("data", "workmem"), rows)
+
+
+def prefix_share(before, after):
+    """By characters, over the whole messages that both start with."""
+    before, after = ([json.dumps(message) for message in prompt] for prompt in (before, after))
+    return sum(map(len, os.path.commonprefix([before, after]))) / sum(map(len, after))
+
+
+def cache(client, folder):
+    methods = ("sliding window", "workmem, no query", "workmem, newest user message as query")
+    measured = {method: [] for method in methods}
+    for record in load(folder, "locomo"):
+        with fresh(client) as chat:
+            items, previous, query = [], {}, None
+            for message in transcript(record):
+                items += chat.add_messages([message])
+                query = message["content"] if message["role"] == "user" else query
+                if size(items) <= BUDGET:
+                    continue
+                last = window(items, BUDGET)
+                prompts = [([item.message for item in last], size(last))]
+                prompts += [(p.messages, p.tokens) for p in (chat.assemble(q, BUDGET) for q in (None, query))]
+                for method, (messages, tokens) in zip(methods, prompts, strict=True):
+                    if method in previous:
+                        measured[method].append((prefix_share(previous[method], messages), tokens / BUDGET))
+                    previous[method] = messages
+    rows = [(method, *map(fmean, zip(*pairs, strict=True))) for method, pairs in measured.items() if pairs]
+    show(
+        f"locomo turn by turn at {BUDGET} tokens",
+        ("method", "prefix of the last prompt", "budget used"),
+        rows,
+    )
+
+
+def least_needed(items):
+    """The leading system messages, the newest user message, and the newest exchange after it."""
+    roles = [item.message["role"] for item in items]
+    leading = next((place for place, role in enumerate(roles) if role != "system"), len(roles))
+    user = max((place for place, role in enumerate(roles) if role == "user"), default=None)
+    newest = max(place for place, role in enumerate(roles) if role != "tool")
+    places = {*range(leading), *range(newest, len(items)), user} - {None}
+    return [items[place] for place in places]
+
+
+def outcome(chat, items, budget):
+    required = least_needed(items)
+    query = next((item.content for item in reversed(items) if item.message["role"] == "user"), None)
+    try:
+        prompt = chat.assemble(query, budget)
+    except BudgetError as error:
+        return "refused" if error.needed == size(required) > budget else "wrong"
+    complete = all(item.message in prompt.messages for item in required)
+    return "valid" if complete and prompt.tokens <= budget and not chat_fault(prompt.messages) else "wrong"
+
+
+def tools(client, folder):
+    rows = []
+    for name in ("tau_airline", "tau2_retail"):
+        outcomes = {budget: [] for budget in (2000, 3000, BUDGET, 8000)}
+        for record in load(folder, name):
+            with fresh(client) as chat:
+                items = []
+                for message in record["messages"]:
+                    if message["role"] == "assistant" and items:
+                        for budget, seen in outcomes.items():
+                            broken = chat_fault([item.message for item in window(items, budget)])
+                            seen.append((bool(broken), outcome(chat, items, budget)))
+                    items += chat.add_messages([message])
+        for budget, seen in outcomes.items():
+            if seen:
+                broken, ours = zip(*seen, strict=True)
+                rows.append(
+                    (name, budget, len(seen), sum(broken), *map(ours.count, ("valid", "refused", "wrong")))
+                )
+    columns = ("data", "tokens", "calls", "window invalid", "workmem valid", "justified BudgetError", "wrong")
+    show("A prompt before every model call", columns, rows)
+
+
+def salience(client, folder):
+    rows = []
+    for name in ("locomo", "qmsum"):
+        shares = {"fifo": [], "attention": []}
+        for record in load(folder, name):
+            for eviction, found in shares.items():
+                with fresh(client) as chat:
+                    cap = max(1, len(record["turns"]) // 4)
+                    chat.configure(max_items=cap, eviction=eviction, auto_importance=eviction == "attention")
+                    items = [chat.add(message["content"] or " ") for message in transcript(record)]
+                    kept = chat.items()
+                    found += shares_kept(record, items, lambda query, kept=kept: kept)
+        if shares["fifo"]:
+            rows.append((name, *map(fmean, shares.values())))
+    show("Evidence kept by notes capped at a quarter of the turns", ("data", "FIFO", "attention"), rows)
+
+
+def serve(pipe):
+    """A server in a process of its own, which tells its CPU time when asked."""
+    with embedded() as server:
+        pipe.send(server.target)
+        while pipe.recv():
+            pipe.send(time.process_time())
+
+
+def speed(_, folder):
+    if not (records := load(folder, "locomo")):
+        return
+    messages = [message for record in records for message in transcript(record)]
+    queries = cycle([question["question"] for record in records for question in record["questions"]])
+    processes = multiprocessing.get_context("spawn")
+    pipe, other_end = processes.Pipe()
+    server = processes.Process(target=serve, args=(other_end,), daemon=True)
+    server.start()
+    other_end.close()
+
+    def cpu():
+        pipe.send(True)
+        return pipe.recv()
+
+    def milliseconds(call):
+        call(next(queries))
+        rounds = []
+        for _ in range(5):
+            start = cpu()
+            for query in islice(queries, 40):
+                call(query)
+            rounds.append((cpu() - start) / 40 * 1000)
+        return f"{median(rounds):.2f} ms"
+
+    rows = []
+    with Client(pipe.recv(), timeout=120) as client:
+        for length in (1000, 10_000):
+            with fresh(client) as chat:
+                chat.configure(max_messages=length)
+                chat.add_messages(islice(cycle(messages), length))
+                calls = (chat.get, chat.search, lambda query: chat.assemble(query, BUDGET))
+                rows.append((length, *map(milliseconds, calls)))
+    pipe.send(False)
+    server.join()
+    show("Server CPU time a call, gRPC included", ("items", "get, for scale", "search", "assemble"), rows)
+
+
+def main():
+    parts = {part.__name__: part for part in (evidence, languages, cache, tools, salience, speed)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path, help="holds locomo.jsonl and the other data files")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts), help="run only these parts")
+    parser.add_argument("--embeddings", action="store_true", help="run with the server's local model")
+    arguments = parser.parse_args()
+    if not arguments.folder.is_dir():
+        parser.error(f"there is no folder {arguments.folder}")
+    if arguments.embeddings:
+        arguments.only = [name for name in arguments.only if name in ("evidence", "languages", "cache")]
+    with (
+        embedded(embedding_enabled=arguments.embeddings) as server,
+        Client(server.target, timeout=300) as client,
+    ):
+        for name in arguments.only:
+            parts[name](client, arguments.folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""Search and Assemble on the wire."""
+
+from workmem.v1 import recall_pb2
+from workmem_server.api import decode
+from workmem_server.api.scope import Scope
+from workmem_server.core.drafts import pack_embedding
+from workmem_server.core.errors import invalid
+from workmem_server.core.item import Item, Lane
+from workmem_server.core.policy import check_fraction
+from workmem_server.core.transaction import Outcome
+from workmem_server.recall.assemble import DEFAULT_SHARE, Assemble, Prompt, Style
+from workmem_server.recall.search import ALL_LANES, DEFAULT_LIMIT, Search
+
+
+def _positive(field: str, value: int) -> int:
+    if value < 1:
+        raise invalid(field, f"must be at least 1, not {value}")
+    return value
+
+
+def search(request: recall_pb2.SearchRequest, scope: Scope) -> Search:
+    if not request.query and not request.embedding:
+        raise invalid("query", "must not be empty, unless there is an embedding")
+    return Search(
+        query=request.query,
+        embedding=pack_embedding("embedding", request.embedding, scope.rules.limits),
+        peek=request.peek or scope.read_only,
+        limit=_positive("limit", request.limit) if request.HasField("limit") else DEFAULT_LIMIT,
+        lanes=decode.members("lanes", Lane, request.lanes) or ALL_LANES,
+        category=decode.optional(request, "category"),
+        source=decode.optional(request, "source"),
+        min_importance=check_fraction("min_importance", request.min_importance),
+    )
+
+
+def hits(
+    out: recall_pb2.SearchResponse,
+    result: list[tuple[Item, float]],
+    request: recall_pb2.SearchRequest,
+    scope: Scope,
+    outcome: Outcome,
+) -> None:
+    for item, score in result:
+        scope.encode_item(out.hits.add(score=score).item, item, outcome)
+
+
+def assemble(request: recall_pb2.AssembleRequest, scope: Scope) -> Assemble:
+    share = request.recall_share if request.HasField("recall_share") else DEFAULT_SHARE
+    return Assemble(
+        query=request.query,
+        embedding=pack_embedding("embedding", request.embedding, scope.rules.limits),
+        peek=request.peek or scope.read_only,
+        max_tokens=_positive("max_tokens", request.max_tokens) if request.HasField("max_tokens") else None,
+        categories=frozenset(request.categories.names) if request.HasField("categories") else None,
+        recall_share=check_fraction("recall_share", share),
+        style=decode.member("style", Style, request.style or Style.OPENAI),
+    )
+
+
+def prompt(
+    out: recall_pb2.AssembleResponse,
+    result: Prompt,
+    request: recall_pb2.AssembleRequest,
+    scope: Scope,
+    outcome: Outcome,
+) -> None:
+    out.messages_json = "[" + ",".join(result.messages) + "]"
+    out.system, out.text, out.tokens = result.system, result.text, result.tokens
+    out.last_sequence = result.last_sequence
+    for item in result.items:
+        scope.encode_item(out.items.add(), item, outcome)
+    for reason, ids in result.dropped.items():
+        for item_id in ids:
+            out.dropped.add(id=item_id, reason=reason)

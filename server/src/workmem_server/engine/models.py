@@ -1,0 +1,57 @@
+"""Finds the files of a model or a tokenizer that the operator named: on disk, or on Hugging Face."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from workmem_server.core.errors import StartupError
+
+
+def require(module: str, setting: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise StartupError(f"{setting} needs the {module} package: install workmem[{extra}]") from None
+
+
+def find_file(setting: str, source: str, names: Sequence[str], extra: str) -> Path:
+    """The first of `names` in a folder or a Hugging Face repository. A file fetched once needs no network."""
+    wanted = " or ".join(names)
+    folder = Path(source).expanduser()
+    if folder.is_dir():
+        for name in names:
+            if (folder / name).is_file():
+                return folder / name
+        raise StartupError(f"{setting}: the folder {source!r} holds no {wanted}")
+    if source.startswith((".", "~")) or folder.is_absolute() or source.count("/") > 1:
+        raise StartupError(f"{setting}: there is no folder {source!r}")
+    hub = require("huggingface_hub", setting, extra)
+    failure: Exception | None = None
+    for cached in (True, False):
+        for name in names:
+            try:
+                return Path(hub.hf_hub_download(source, name, local_files_only=cached))
+            except Exception as error:  # The hub and its HTTP client share no base class.
+                failure = error
+    raise StartupError(
+        f"{setting}: {source!r} is not a folder, and {wanted} could not be fetched from a Hugging Face "
+        f"repository of that name ({type(failure).__name__})"
+    )
+
+
+def load_tokenizer(setting: str, source: str, extra: str) -> Any:
+    """From a tokenizer.json, or a folder or repository that holds one. It neither pads nor truncates."""
+    tokenizers = require("tokenizers", setting, extra)
+    path = Path(source).expanduser()
+    if not path.is_file():
+        path = find_file(setting, source, ["tokenizer.json"], extra)
+    try:
+        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # The library raises nothing narrower.
+        raise StartupError(f"{setting}: {str(path)!r} is not a tokenizer.json: {error}") from None
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    # A control string in a user's text is text.
+    tokenizer.encode_special_tokens = True
+    return tokenizer
