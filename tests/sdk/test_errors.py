@@ -39,12 +39,18 @@ def test_a_failed_context_call_has_both_classes_also_after_pickling(dial, target
         chat.clear_context(if_revision=1)
     with pytest.raises(workmem.InvalidArgumentError) as local:
         chat.update_context({"a": object()})
+    with pytest.raises(workmem.InvalidArgumentError) as flat_update:
+        chat.client.update_conversation_context(None, {})
+    with pytest.raises(workmem.InvalidArgumentError) as flat_removal:
+        chat.client.clear_conversation_context("")
     assert update.value.actual == revision
     for caught, extra in [
         (absent, workmem.NotFoundError),
         (update, workmem.ContextUpdateError),
         (removal, workmem.ContextRemovalError),
         (local, workmem.ContextUpdateError),
+        (flat_update, workmem.ContextUpdateError),
+        (flat_removal, workmem.ContextRemovalError),
     ]:
         error, copied = caught.value, pickle.loads(pickle.dumps(caught.value))
         assert isinstance(error, extra)

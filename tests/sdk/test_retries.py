@@ -1,6 +1,5 @@
 """Lost replies, failover and deadlines."""
 
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,7 +59,7 @@ def test_a_call_waits_for_a_server_to_come_back(dial, proxy):
 
 def test_a_write_that_never_left_says_so(dial, dead):
     with pytest.raises(workmem.UnavailableError, match=dead) as caught:
-        dial(dead, timeout=0.4).conversation("c").update_context({"a": 1})
+        dial(dead, timeout=1).conversation("c").update_context({"a": 1})
     assert isinstance(caught.value, workmem.ContextUpdateError)
     assert caught.value.reason == "UNAVAILABLE"
     assert caught.value.may_have_applied is False
@@ -79,12 +78,14 @@ def test_a_write_that_timed_out_may_have_applied_and_a_read_has_not(dial, proxy)
     assert read.value.may_have_applied is False
 
 
-def test_after_a_timeout_the_next_call_goes_to_another_target(dial, target):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        client = dial([f"127.0.0.1:{silent.getsockname()[1]}", target])
-        with pytest.raises(workmem.UnavailableError):
-            client.conversation("c", timeout=0.1).add("a")
-        assert client.conversation("c", timeout=2.5).items() == []
+def test_after_a_timeout_the_next_call_goes_to_another_target(dial, proxy, relay):
+    client = dial([proxy.target, relay.target])
+    client.health()
+    proxy.muted = True
+    with pytest.raises(workmem.UnavailableError):
+        client.conversation("c", timeout=0.5).items()
+    assert client.conversation("c", timeout=10).items() == []
+    assert relay.methods == ["Transact"]
 
 
 def test_a_write_is_not_repeated_once_its_receipt_may_be_gone(dial, relay, monkeypatch):

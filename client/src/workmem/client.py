@@ -15,6 +15,7 @@ from workmem._transport.blocking import BlockingTransport
 from workmem._transport.endpoints import Endpoints
 from workmem._transport.request import Request
 from workmem.conversation import AsyncConversation, Conversation, _Handle
+from workmem.errors import ContextRemovalError, ContextUpdateError, WorkmemError, also
 from workmem.policy import Policy
 from workmem.results import Claim, ConversationContext, NamespaceStats, read_namespace_stats
 from workmem.shortcuts import AsyncShortTerm, Memory, ShortTerm
@@ -150,16 +151,21 @@ class _Client(ABC):
         self, conversation_id: ConversationId, data: object, merge: bool = False
     ) -> ConversationContext:
         """Replace a conversation's context with `data`, or merge `data` into it. Returns the result."""
-        replace = not check.flag("merge", merge)
-        context: ConversationContext = self.conversation(conversation_id).update_context(
-            data, replace=replace
-        )
+        try:
+            chat, replace = self.conversation(conversation_id), not check.flag("merge", merge)
+        except WorkmemError as error:
+            raise also(error, ContextUpdateError) from None
+        context: ConversationContext = chat.update_context(data, replace=replace)
         return context
 
     @shortcut
     def clear_conversation_context(self, conversation_id: ConversationId) -> bool:
         """Remove a conversation's context. Returns whether there was one."""
-        cleared: bool = self.conversation(conversation_id).clear_context()
+        try:
+            chat = self.conversation(conversation_id)
+        except WorkmemError as error:
+            raise also(error, ContextRemovalError) from None
+        cleared: bool = chat.clear_context()
         return cleared
 
 

@@ -4,6 +4,8 @@ An operation is a function that writes its request into a `Call` and returns the
 reads its result. Its docstring is the public method's.
 """
 
+from typing import cast
+
 from workmem._operations import context, conversation, items, messages, recall
 from workmem._operations.call import operation
 
@@ -31,7 +33,7 @@ class Operations:
     compact = operation(messages.compact)
     messages = operation(messages.messages)
 
-    get_context = operation(context.get_context)
+    get_context = cast(context.GetContextMethod, operation(context.get_context))
     update_context = operation(context.update_context)
     clear_context = operation(context.clear_context)
 

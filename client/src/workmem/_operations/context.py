@@ -2,14 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, overload
 
 from workmem import _arguments as check
 from workmem._json import dump, dump_object
+from workmem._methods import Awaiting, Blocking, Deferring
 from workmem._operations.call import Call, Reader
 from workmem.errors import ContextNotFoundError, ContextRemovalError, ContextUpdateError, invalid
 from workmem.results import ConversationContext, read_context
 from workmem.v1.transaction_pb2 import OperationResult
+
+if TYPE_CHECKING:
+    from workmem.transaction import Pending
+
+_Context: TypeAlias = ConversationContext
+_Found = TypeVar("_Found", covariant=True)
+_MaybeFound = TypeVar("_MaybeFound", covariant=True)
+
+
+class _Get(Protocol[_Found, _MaybeFound]):
+    @overload
+    def __call__(self, *, required: Literal[True]) -> _Found: ...
+    @overload
+    def __call__(self, *, required: bool = False) -> _MaybeFound: ...
+
+
+class GetContextMethod(Protocol):
+    """A `Method` cannot say that the result's type depends on `required`, so this one is spelt out."""
+
+    @overload
+    def __get__(self, instance: Blocking, owner: type[Any]) -> _Get[_Context, _Context | None]: ...
+    @overload
+    def __get__(
+        self, instance: Awaiting, owner: type[Any]
+    ) -> _Get[Coroutine[Any, Any, _Context], Coroutine[Any, Any, _Context | None]]: ...
+    @overload
+    def __get__(self, instance: Deferring, owner: type[Any]) -> Callable[[], Pending[_Context | None]]: ...
+    @overload
+    def __get__(self, instance: object, owner: type[Any]) -> Callable[..., Any]: ...
 
 
 def get_context(call: Call, /, *, required: bool = False) -> Reader[ConversationContext | None]:

@@ -16,7 +16,8 @@ from workmem._transport.request import RETRY_WINDOW, Request
 from workmem.errors import UnavailableError, WorkmemError
 from workmem.v1.transaction_pb2 import BatchRequest, BatchResponse, TransactResponse
 
-MAX_ENTRIES = 64
+# One large batch would leave the client and the server taking turns; with two, both stay busy.
+MAX_ENTRIES = 32
 MAX_BYTES = 256 * 1024
 MAX_ENTRY_BYTES = 32 * 1024
 
