@@ -1,16 +1,59 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PROTOC := .tools/protoc
+# Further arguments, as in `make run ARGS="--max-items 7"` or `make test ARGS="-k context"`.
+ARGS ?=
 
-.PHONY: generate lock
+.PHONY: run test lint packaging chaos bench generate lock tools
 
-$(PROTOC)/bin/protoc-gen-mypy:
-	$(PYTHON) -m venv $(PROTOC)
-	$(PROTOC)/bin/pip install --quiet grpcio-tools==1.71.2 mypy-protobuf==3.7.0
+run: .venv/.server
+	$(BIN)/workmem serve --http 127.0.0.1:8080 $(ARGS)
 
-generate: $(PROTOC)/bin/protoc-gen-mypy
+test: .venv/.dev tools
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -ra $(ARGS)
+
+lint: .venv/.dev $(PROTOC)/.ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+	$(BIN)/buf format --diff --exit-code
+	$(PROTOC)/bin/python scripts/generate.py --check
+
+packaging: .venv/.dev
+	$(BIN)/python -m scripts.check_packaging
+
+chaos: .venv/.dev tools
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/.dev tools
+	$(BIN)/python -m benchmarks $(ARGS)
+
+generate: $(PROTOC)/.ready
 	$(PROTOC)/bin/python scripts/generate.py
 
 lock:
 	$(BIN)/uv pip compile --quiet --system-certs pyproject.toml --all-extras --group dev --universal \
 		--python-version 3.11 --no-header --no-annotate -o requirements-dev.txt
+
+tools:
+	@sh scripts/install_tools.sh
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "workmem needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv .venv
+
+.venv/.server: pyproject.toml requirements-dev.txt | $(BIN)/python
+	$(PIP) --constraint requirements-dev.txt --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml requirements-dev.txt | $(BIN)/python
+	$(PIP) --requirement requirements-dev.txt --editable .
+	@touch $@ .venv/.server
+
+$(PROTOC)/.ready:
+	$(PYTHON) -m venv $(PROTOC)
+	$(PROTOC)/bin/python -m pip install --quiet --disable-pip-version-check grpcio-tools==1.71.2 mypy-protobuf==3.7.0
+	@touch $@

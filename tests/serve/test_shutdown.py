@@ -1,0 +1,58 @@
+"""Health checks, and what SIGTERM does."""
+
+import signal
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from tests.support.process import serving
+from workmem.v1 import event_pb2, lock_pb2, service_pb2_grpc, transaction_pb2
+
+Health = health_pb2.HealthCheckResponse
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_reports_not_serving_ends_watches_and_exits_0(number):
+    # A stream that it failed to end would keep the process for all of this time.
+    with serving("--shutdown-timeout", "1h") as server, grpc.insecure_channel(server.target) as channel:
+        stub, checks = service_pb2_grpc.WorkmemServiceStub(channel), health_pb2_grpc.HealthStub(channel)
+        named = health_pb2.HealthCheckRequest(service="workmem.v1.WorkmemService")
+        assert checks.Check(named, timeout=30).status == Health.SERVING
+        health = checks.Watch(health_pb2.HealthCheckRequest(), timeout=60)
+        assert next(health).status == Health.SERVING
+        assert stub.AcquireLock(lock_pb2.AcquireLockRequest(conversation_id="c", holder="a")).acquired
+        waiter = stub.AcquireLock.future(
+            lock_pb2.AcquireLockRequest(conversation_id="c", holder="b", wait={"seconds": 600}), timeout=60
+        )
+        watch = stub.Watch(event_pb2.WatchRequest(), timeout=60)
+        assert next(watch).cursor
+
+        server.send_signal(number)
+
+        assert next(health).status == Health.NOT_SERVING
+        health.cancel()
+        with pytest.raises(grpc.RpcError) as ended:
+            next(watch)
+        assert ended.value.code() == waiter.code() == grpc.StatusCode.UNAVAILABLE
+        assert server.wait(30) == 0
+        assert "Traceback" not in server.log()
+
+
+def test_a_call_in_flight_is_answered():
+    with serving("--shutdown-timeout", "1h") as server, grpc.insecure_channel(server.target) as channel:
+        stub = service_pb2_grpc.WorkmemServiceStub(channel)
+        watch = stub.Watch(event_pb2.WatchRequest(), timeout=60)
+        next(watch)
+        messages = {"messages_json": ['{"role": "user", "content": "x"}'] * 200}
+        entries = [
+            {"transaction": {"conversation_id": f"c{n}", "operations": [{"add_messages": messages}]}}
+            for n in range(60)
+        ]
+        batch = stub.Batch.future(transaction_pb2.BatchRequest(entries=entries), timeout=60)
+        # The first event shows that the batch has begun.
+        assert next(watch).events
+        server.terminate()
+        assert [result.WhichOneof("outcome") for result in batch.result().results] == ["response"] * 60
+        watch.cancel()
+        assert server.wait(30) == 0
