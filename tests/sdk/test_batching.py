@@ -204,3 +204,15 @@ def test_threads_share_a_batch_and_each_gets_its_own_outcome(relay, space, gate,
         finally:
             gate.set()
     assert relay.methods[batch.IN_FLIGHT :] == ["Batch"]
+
+
+def test_batches_whose_replies_are_lost_apply_once(dial, proxy, direct, until):
+    chat, truth = dial(proxy.target).conversation("c"), direct.conversation("c")
+    chat.stats()
+    proxy.muted = True
+    with ThreadPoolExecutor(16) as pool:
+        calls = [pool.submit(chat.add, str(n)) for n in range(16)]
+        until(lambda: truth.stats().count == 16)
+        proxy.cut()
+        answered = {call.result().id: str(n) for n, call in enumerate(calls)}
+    assert {item.id: item.content for item in truth.items()} == answered

@@ -46,6 +46,7 @@ def test_user_code_is_precisely_typed():
         "mypy",
         "--strict",
         "--follow-imports=silent",
+        "--cache-dir=.mypy_cache/usage",
         "tests/sdk/typed_usage.py",
     ]
     checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

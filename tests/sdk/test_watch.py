@@ -83,7 +83,7 @@ def test_closing_wakes_the_reader_and_leaves_no_thread(dial, target, until, clos
     with client.watch() as events, ThreadPoolExecutor() as pool:
         waiting = pool.submit(events.poll)
         (events if closing == "watch" else client).close()
-        assert waiting.result(30) is None
+        assert waiting.result(8) is None
     until(lambda: all(thread.name != "workmem-watch" for thread in threading.enumerate()))
 
 

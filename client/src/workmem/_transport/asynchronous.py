@@ -35,7 +35,9 @@ class _Link:
         self._endpoints = endpoints
         self._channels: dict[int, grpc.aio.Channel] = {}
         self._methods: dict[tuple[int, str], Any] = {}
+        self._loop = loop
         self._closed = False
+        self.calls: set[Any] = set()  # In grpcio 1.80, closing a channel leaves its calls running.
 
     def method(self, index: int, path: str) -> Any:
         method = self._methods.get((index, path))
@@ -58,10 +60,10 @@ class _Link:
     async def attempt(self, path: str, payload: bytes, timeout: float, trace: tuple[Any, ...] = ()) -> bytes:
         endpoints = self._endpoints
         index = endpoints.current
+        call = self.method(index, path)(payload, timeout=timeout, metadata=endpoints.metadata + trace or None)
+        self.calls.add(call)
         try:
-            reply: bytes = await self.method(index, path)(
-                payload, timeout=timeout, metadata=endpoints.metadata + trace or None
-            )
+            reply: bytes = await call
             return reply
         except grpc.RpcError as failure:
             raise endpoints.failed(index, failure) from None
@@ -69,9 +71,14 @@ class _Link:
             if self._closed and not _being_cancelled():
                 raise unavailable("the client is closed", "CLOSED", may_have_applied=True) from None
             raise
+        finally:
+            self.calls.discard(call)
 
     async def close(self) -> None:
         self._closed = True
+        if not self._loop.is_closed():
+            for call in list(self.calls):
+                call.cancel()
         channels, self._channels, self._methods = self._channels, {}, {}
         for channel in channels.values():
             await channel.close(None)
@@ -149,8 +156,10 @@ class AsyncTransport(Transport):
         return TransactResponse.FromString(await self._retry(request))
 
     def stream(self, payload: bytes) -> Stream:
-        index = self.endpoints.current
-        call = self._link().method(index, WATCH)(payload, metadata=self.endpoints.metadata + current_trace())
+        link, index = self._link(), self.endpoints.current
+        call = link.method(index, WATCH)(payload, metadata=self.endpoints.metadata + current_trace())
+        link.calls.add(call)
+        call.add_done_callback(link.calls.discard)
         return _Stream(call, self.endpoints, index)
 
     def start(self, make: Callable[[], Flow[R]]) -> Coroutine[Any, Any, R]:
