@@ -2,10 +2,10 @@
 
 import difflib
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
-from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -22,27 +22,19 @@ from pydantic import (
 from workmem_server.core.errors import StartupError
 from workmem_server.core.limits import MIB, Limits
 from workmem_server.core.policy import Eviction, Policy
-from workmem_server.core.times import LONGEST, NEVER, SECOND
+from workmem_server.core.times import NEVER, SECOND, parse_seconds
+from workmem_server.keys import split_entries
 
-_UNITS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 _BYTES = TypeAdapter(ByteSize)
-
-
-def _duration(value: object) -> float:
-    if isinstance(value, timedelta):
-        value = value.total_seconds()
-    match = re.fullmatch(r"(-?[\d.]+(?:e-?\d+)?)\s*([a-z]*)", str(value).strip().lower())
-    if match is None or match[2] not in _UNITS or match[1].count(".") > 1:
-        raise ValueError("must be seconds, or a duration such as 500ms, 90s, 10m, 2h or 1d")
-    seconds = float(match[1]) * _UNITS[match[2]]
-    if not 1 <= seconds * SECOND <= LONGEST:
-        raise ValueError("must be positive, and at most 100 years")
-    return seconds
 
 
 def _lifetime(value: object) -> float:
     # workmem.NEVER, given to `embedded`, prints as one of these too.
-    return math.inf if str(value).strip().lower().rpartition(".")[2] in ("never", "inf") else _duration(value)
+    return (
+        math.inf
+        if str(value).strip().lower().rpartition(".")[2] in ("never", "inf")
+        else parse_seconds(value)
+    )
 
 
 def _size(value: object) -> int:
@@ -57,6 +49,10 @@ def _size(value: object) -> int:
 
 def _none(value: object) -> object:
     return None if isinstance(value, str) and value.strip().lower() in ("", "none") else value
+
+
+def _path(value: object) -> object:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _number(value: object) -> object:
@@ -87,13 +83,15 @@ def _store(value: str) -> str:
 
 
 # Durations are in seconds here, and a lifetime of "never" is infinity.
-Duration = Annotated[float, BeforeValidator(_duration)]
+Duration = Annotated[float, BeforeValidator(parse_seconds)]
 Lifetime = Annotated[float, BeforeValidator(_lifetime)]
 Size = Annotated[int, BeforeValidator(_size)]
 Count = Annotated[int, Field(ge=0, lt=2**62), BeforeValidator(_number)]
 Positive = Annotated[int, Field(ge=1, lt=2**62), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
 HostPort = Annotated[str, AfterValidator(_address)]
+ApiKeys = Annotated[tuple[str, ...], BeforeValidator(split_entries)]
+File = Annotated[str | None, Field(min_length=1), BeforeValidator(_path)]
 OR_NONE = BeforeValidator(_none)
 
 _POLICY, _LIMITS = Policy(), Limits()
@@ -118,6 +116,19 @@ class Settings(BaseModel):
     cleanup_interval: Duration = setting(0.1, "Time between sweeps for what has expired.")
     progress_interval: Duration = setting(10.0, "Time between progress cursors on an idle watch.")
     shutdown_timeout: Duration = setting(4.0, "Time that calls in flight get to finish after SIGTERM.")
+
+    api_key: ApiKeys = setting((), "NAMESPACE=KEY: an API key and its namespace. Repeatable.", repr=False)
+    read_only_api_key: ApiKeys = setting((), "NAMESPACE=KEY: a key that only reads. Repeatable.", repr=False)
+    api_key_file: File = setting(None, "A file of NAMESPACE=KEY lines, reloaded when it changes.")
+    reload_interval: Duration = setting(0.5, "Time between looks at the API key file.")
+    allow_anonymous: bool = setting(False, "Listen beyond loopback even though no API key is set.")
+    tls_cert: File = setting(None, "Serve TLS with this PEM certificate chain.")
+    tls_key: File = setting(None, "The PEM private key of tls_cert.", repr=False)
+    tls_client_ca: File = setting(None, "Mutual TLS: admit only clients certified by these PEM authorities.")
+    log_level: Literal["debug", "info", "warning", "error"] = setting(
+        "info", '"debug", "info", "warning" or "error".'
+    )
+    log_format: Literal["text", "json"] = setting("text", '"text", or "json" for one object a line.')
 
     max_items: Positive = setting(_POLICY.max_items, "Default policy: most notes.")
     max_tokens: Annotated[Positive | None, OR_NONE] = setting(

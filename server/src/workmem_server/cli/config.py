@@ -14,7 +14,7 @@ log = logging.getLogger("workmem.config")
 
 PREFIX = "WORKMEM_"
 # Variables that are not settings of the server, and are no mistake either.
-_OTHER_VARIABLES = {"config", "target", "namespace"}
+_OTHER_VARIABLES = {"config", "target", "namespace", "key"}
 
 
 def flag_name(name: str) -> str:
@@ -52,6 +52,8 @@ def _variables(environment: Mapping[str, str]) -> dict[str, str]:
     for variable, value in environment.items():
         name = variable.removeprefix(PREFIX).lower()
         if not variable.startswith(PREFIX) or name in _OTHER_VARIABLES or not value:
+            continue
+        if name.startswith("client_"):  # The command line's own, for a health check beside the server.
             continue
         if closest_setting(name, cutoff=0.8):
             values[name] = value
