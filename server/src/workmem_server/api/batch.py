@@ -8,6 +8,7 @@ from workmem.v1 import transaction_pb2
 from workmem_server.api.call import Call
 from workmem_server.api.caller import Caller
 from workmem_server.api.status import to_status
+from workmem_server.api.telemetry.calls import OK, Calls
 from workmem_server.core.conversation import Address
 from workmem_server.core.errors import Failure, Reason, invalid, over_limit
 from workmem_server.core.transaction import Outcome
@@ -22,17 +23,21 @@ _TURN = 0.01
 class _Pending:
     call: Call
     future: asyncio.Future[Outcome]
+    entry: transaction_pb2.BatchEntry
     result: transaction_pb2.BatchResult
     # On the event loop's clock.
     deadline: float
 
 
 class Batch:
-    def __init__(self, engine: Engine, caller: Caller, request: transaction_pb2.BatchRequest) -> None:
+    def __init__(
+        self, engine: Engine, calls: Calls, caller: Caller, request: transaction_pb2.BatchRequest
+    ) -> None:
         maximum = engine.rules.limits.max_operations
         if len(request.entries) > maximum:
             raise over_limit("entries", f"there are {len(request.entries):,}", "max_operations", maximum)
         self._engine, self._caller, self._request = engine, caller, request
+        self._calls, self._began = calls, time.perf_counter()
         self._pending: list[_Pending] = []
         self._turns: dict[Address, asyncio.Lock] = {}
         self._room = engine.rules.limits.max_response_bytes
@@ -65,11 +70,11 @@ class Batch:
             call = Call(self._engine, self._caller, entry.transaction)
             started = self._begin(call)
             if isinstance(started, Outcome):
-                self._succeed(call, started, result)
+                self._succeed(call, started, entry, result)
             else:
-                self._pending.append(_Pending(call, started, result, deadline))
+                self._pending.append(_Pending(call, started, entry, result, deadline))
         except Exception as error:
-            _fail(result, error)
+            self._fail(entry, result, error)
 
     def _begin(self, call: Call) -> Outcome | asyncio.Future[Outcome]:
         """A search may wait for its index, and then its conversation's later entries must wait for it."""
@@ -95,25 +100,41 @@ class Batch:
             waiting = await _wait_once(waiting, give_up, asyncio.ALL_COMPLETED)
 
     def _collect(self, pending: _Pending) -> None:
-        future = pending.future
+        future, entry, result = pending.future, pending.entry, pending.result
         if future.cancelled():
-            _fail(
-                pending.result, Failure(Reason.DEADLINE_EXCEEDED, "the entry's timeout passed", "timeout_ms")
+            self._fail(
+                entry, result, Failure(Reason.DEADLINE_EXCEEDED, "the entry's timeout passed", "timeout_ms")
             )
         elif future.cancel():
-            _fail(pending.result, Failure(Reason.SEND_ALONE, "it was too slow to answer with the others"))
+            self._fail(entry, result, Failure(Reason.SEND_ALONE, "it was too slow to answer with the others"))
         elif (error := future.exception()) is not None:
-            _fail(pending.result, error)
+            self._fail(entry, result, error)
         else:
-            self._succeed(pending.call, future.result(), pending.result)
+            self._succeed(pending.call, future.result(), entry, result)
 
-    def _succeed(self, call: Call, outcome: Outcome, result: transaction_pb2.BatchResult) -> None:
+    def _succeed(
+        self,
+        call: Call,
+        outcome: Outcome,
+        entry: transaction_pb2.BatchEntry,
+        result: transaction_pb2.BatchResult,
+    ) -> None:
         if outcome.response_bytes > self._room:
-            _fail(result, Failure(Reason.SEND_ALONE, "its result is too large to answer with the others"))
+            self._fail(
+                entry, result, Failure(Reason.SEND_ALONE, "its result is too large to answer with the others")
+            )
         else:
             self._room -= outcome.response_bytes
             result.response.SetInParent()
             call.write_all(result.response, outcome)
+            self._calls.record_entry(entry, result, OK, self._began, self._caller.namespace)
+
+    def _fail(
+        self, entry: transaction_pb2.BatchEntry, result: transaction_pb2.BatchResult, error: BaseException
+    ) -> None:
+        failure = error if isinstance(error, Failure) else internal_failure(error)
+        result.error.CopyFrom(to_status(failure))
+        self._calls.record_entry(entry, result, failure.reason.value, self._began, self._caller.namespace)
 
 
 async def _wait_once(waiting: list[_Pending], until: float, return_when: str) -> list[_Pending]:
@@ -127,7 +148,3 @@ async def _wait_once(waiting: list[_Pending], until: float, return_when: str) ->
         if pending.deadline <= now:
             pending.future.cancel()
     return [pending for pending in waiting if not pending.future.done()]
-
-
-def _fail(result: transaction_pb2.BatchResult, error: BaseException) -> None:
-    result.error.CopyFrom(to_status(error if isinstance(error, Failure) else internal_failure(error)))

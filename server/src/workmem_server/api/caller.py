@@ -1,6 +1,6 @@
 """Who is calling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from workmem_server.core.errors import Failure, Reason, invalid
@@ -14,6 +14,8 @@ NAMESPACE_HEADER = "workmem-namespace"
 class Caller:
     namespace: str = DEFAULT_NAMESPACE
     read_only: bool = False
+    # Tells which API key it came with, without holding the key.
+    key_digest: bytes = field(default=b"", repr=False)
 
     def check_may_write(self) -> None:
         if self.read_only:

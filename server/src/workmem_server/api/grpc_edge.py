@@ -1,15 +1,19 @@
 """Serves the Service over gRPC."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NoReturn
 
 import grpc
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
+from grpc_health.v1 import health
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from workmem.v1 import event_pb2
-from workmem_server.api.caller import NAMESPACE_HEADER, Caller, namespace_from_header
-from workmem_server.api.service import DESCRIPTOR, Method, Service
+from workmem_server.api.access import Access
+from workmem_server.api.caller import NAMESPACE_HEADER, Caller
+from workmem_server.api.dispatch import Dispatcher
+from workmem_server.api.service import DESCRIPTOR, Service
 from workmem_server.api.status import CODES, to_status
 from workmem_server.core.errors import Failure, invalid, over_limit
 from workmem_server.engine.engine import internal_failure
@@ -17,31 +21,47 @@ from workmem_server.engine.engine import internal_failure
 # Requests are parsed here and not by gRPC, so that a malformed or oversized one gets a proper error.
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
-_ANONYMOUS = Caller()
-
 
 class GrpcEdge:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, dispatcher: Dispatcher, access: Access) -> None:
+        self._service, self._dispatcher, self._access = service, dispatcher, access
+        self._reflection = reflection.aio.ReflectionServicer(
+            [DESCRIPTOR.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        )
         self._max_request_bytes = service.engine.rules.limits.max_request_bytes
 
     def add_to(self, server: grpc.aio.Server) -> None:
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             "Watch": grpc.unary_stream_rpc_method_handler(self._watch)
         }
-        for name, method in self._service.methods.items():
+        for name in self._service.methods:
             request_class = GetMessageClass(DESCRIPTOR.methods_by_name[name].input_type)
-            handlers[name] = grpc.unary_unary_rpc_method_handler(self._unary(method, request_class))
+            handlers[name] = grpc.unary_unary_rpc_method_handler(self._unary(name, request_class))
+        reflect: grpc.RpcMethodHandler[Any, Any] = grpc.stream_stream_rpc_method_handler(
+            self._reflect,
+            reflection_pb2.ServerReflectionRequest.FromString,
+            reflection_pb2.ServerReflectionResponse.SerializeToString,
+        )
         server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(DESCRIPTOR.full_name, handlers)]
+            [
+                grpc.method_handlers_generic_handler(DESCRIPTOR.full_name, handlers),
+                grpc.method_handlers_generic_handler(
+                    reflection.SERVICE_NAME, {"ServerReflectionInfo": reflect}
+                ),
+            ]
         )
 
-    def _unary(
-        self, method: Method, request_class: type[Any]
-    ) -> Callable[[bytes, Context], Awaitable[bytes]]:
+    def _unary(self, name: str, request_class: type[Any]) -> Callable[[bytes, Context], Awaitable[bytes]]:
         async def handle(data: bytes, context: Context) -> bytes:
             try:
-                response = await method(self._caller(context), self._parse(request_class, data))
+                headers = _headers(context)
+                response = await self._dispatcher.call(
+                    name,
+                    self._caller(headers),
+                    self._parse(request_class, data),
+                    headers.get("traceparent", ""),
+                    headers.get("tracestate", ""),
+                )
                 serialized: bytes = response.SerializeToString()
                 return serialized
             except Exception as error:
@@ -57,17 +77,23 @@ class GrpcEdge:
                 raise _Gone from error
 
         try:
-            await self._service.watch(self._caller(context), self._parse(event_pb2.WatchRequest, data), send)
+            caller = self._caller(_headers(context))
+            await self._dispatcher.watch(caller, self._parse(event_pb2.WatchRequest, data), send)
         except _Gone:
             return
         except Exception as error:
             await _abort(context, error)
 
-    def _caller(self, context: Context) -> Caller:
-        for name, value in context.invocation_metadata() or ():
-            if name == NAMESPACE_HEADER and isinstance(value, str):
-                return Caller(namespace_from_header(value))
-        return _ANONYMOUS
+    async def _reflect(self, requests: Any, context: Any) -> AsyncIterator[Any]:
+        try:
+            self._caller(_headers(context))
+        except Failure as failure:
+            await _abort(context, failure)
+        async for response in self._reflection.ServerReflectionInfo(requests, context):
+            yield response
+
+    def _caller(self, headers: dict[str, str]) -> Caller:
+        return self._access.caller(headers.get("authorization"), headers.get(NAMESPACE_HEADER))
 
     def _parse(self, request_class: type[Any], data: bytes) -> Any:
         if len(data) > self._max_request_bytes:
@@ -82,6 +108,10 @@ class GrpcEdge:
 
 class _Gone(Exception):
     """The watcher hung up in the middle of a write."""
+
+
+def _headers(context: Context) -> dict[str, str]:
+    return {name: value for name, value in context.invocation_metadata() or () if isinstance(value, str)}
 
 
 async def _abort(context: Context, error: Exception) -> NoReturn:

@@ -9,10 +9,13 @@ from typing import Any, Self
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
+from workmem_server.api.access import Access
+from workmem_server.api.dispatch import Dispatcher
 from workmem_server.api.grpc_edge import GrpcEdge
 from workmem_server.api.service import DESCRIPTOR, Service
+from workmem_server.api.telemetry.catalog import Telemetry
+from workmem_server.api.tls import grpc_credentials
 from workmem_server.clock import Clock
 from workmem_server.core.errors import StartupError
 from workmem_server.core.rules import Rules
@@ -31,10 +34,13 @@ _HEALTH_INTERVAL = 0.2
 class Server:
     def __init__(self, settings: Settings, clock: Clock | None = None) -> None:
         self.settings = settings
+        self.access = Access(settings)
         count_tokens = exact_counter(settings.tokenizer) if settings.tokenizer else estimate_tokens
         rules = Rules(settings.limits(), settings.default_policy(), count_tokens)
         self.engine = Engine(make_store(settings, rules.limits, clock), rules, settings.index_bytes())
         self.service = Service(self.engine, settings.progress_interval)
+        self.dispatcher = Dispatcher(self.service, self.access)
+        self.telemetry = Telemetry(self.service, self.access)
         # The HOST:PORT that it serves on, once started.
         self.target = ""
         self._running = AsyncExitStack()
@@ -47,6 +53,7 @@ class Server:
         await self.stop()
 
     async def start(self) -> None:
+        self.access.check_exposure()
         async with AsyncExitStack() as stack:
             if self.settings.embedding_enabled:
                 embedder = await asyncio.to_thread(Embedder, self.settings.embedding_model)
@@ -56,6 +63,7 @@ class Server:
             await self.engine.store.open()
             stack.push_async_callback(self.engine.close)
             _keep_running(stack, self.service.sweeper.run(self.settings.cleanup_interval))
+            _keep_running(stack, self.access.follow_file())
             await self._start_grpc(stack)
             self._running = stack.pop_all()
 
@@ -64,17 +72,19 @@ class Server:
         await self._running.aclose()
 
     async def _start_grpc(self, stack: AsyncExitStack) -> None:
+        credentials = grpc_credentials(self.settings)
         server = grpc.aio.server(options=self._grpc_options())
-        GrpcEdge(self.service).add_to(server)
+        GrpcEdge(self.service, self.dispatcher, self.access).add_to(server)
         checks = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        reflection.enable_server_reflection(
-            [DESCRIPTOR.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-        )
         listen = self.settings.listen
         check_can_listen("listen", listen)
         try:
-            port = server.add_insecure_port(listen)
+            port = (
+                server.add_secure_port(listen, credentials)
+                if credentials
+                else server.add_insecure_port(listen)
+            )
         except RuntimeError:
             raise StartupError(f"listen: cannot listen on {listen}") from None
         self.target = f"{listen.rpartition(':')[0]}:{port}"

@@ -16,6 +16,7 @@ from workmem_server.api.call import Call, address_of
 from workmem_server.api.caller import Caller
 from workmem_server.api.operations import OPERATIONS
 from workmem_server.api.scope import Scope
+from workmem_server.api.telemetry.calls import Calls
 from workmem_server.core.change import Change
 from workmem_server.core.conversation import Address, Conversation
 from workmem_server.core.errors import over_limit
@@ -45,6 +46,7 @@ class Service:
         self.sweeper = Sweeper(engine)
         self.watches = Watches(engine, progress_interval)
         self.lock_waits = LockWaits(engine)
+        self.calls = Calls()
         self._next_warning = 0.0
         engine.observers.append(self._warn_of_dropped_promotions)
         # Every unary RPC, by its name in the proto.
@@ -71,7 +73,7 @@ class Service:
     async def batch(
         self, caller: Caller, request: transaction_pb2.BatchRequest
     ) -> transaction_pb2.BatchResponse:
-        return await Batch(self.engine, caller, request).run()
+        return await Batch(self.engine, self.calls, caller, request).run()
 
     async def watch(
         self,

@@ -1,0 +1,95 @@
+"""Every metric, once. No label holds a namespace, a conversation id or anything else that a caller chose."""
+
+from collections.abc import Callable
+
+from workmem_server.api.access import Access
+from workmem_server.api.service import Service
+from workmem_server.api.telemetry.changes import Changes
+from workmem_server.api.telemetry.instruments import Distribution, Metric, Number
+
+
+class Telemetry:
+    def __init__(self, service: Service, access: Access) -> None:
+        self.calls = calls = service.calls
+        changes, gauges = Changes(), service.engine.store.gauges
+        service.engine.observers.append(changes.observe)
+        service.sweeper.observers.append(changes.sweeps.record)
+        self.metrics: list[Metric] = [
+            _counter(
+                "items.stored", "{item}", "Items written, replacements included.", lambda: changes.stored
+            ),
+            _counter("items.retrieved", "{item}", "Items returned by reads.", lambda: calls.retrieved),
+            _counter("items.expired", "{item}", "Items that expired.", lambda: changes.expired),
+            _counter("items.evicted", "{item}", "Items evicted to make room.", lambda: changes.evicted),
+            _counter("items.promoted", "{item}", "Items queued for consolidation.", lambda: changes.promoted),
+            _counter(
+                "promotions.dropped",
+                "{item}",
+                "Promotions dropped because the queue was over its quota.",
+                lambda: changes.promotions_dropped,
+            ),
+            _counter("sweeps", "{sweep}", "Sweeps for what has expired.", lambda: sum(changes.sweeps.counts)),
+            Number(
+                "counter",
+                "workmem.access.refused",
+                "{call}",
+                "Calls with no valid API key, or with one for another namespace.",
+                ("status",),
+                lambda: {(reason.value,): count for reason, count in access.refused.items()},
+            ),
+            _gauge("items", "{item}", "Items in the store.", lambda: gauges().items),
+            _gauge("bytes", "By", "Size of the items and contexts in the store.", lambda: gauges().bytes),
+            _gauge(
+                "conversations",
+                "{conversation}",
+                "Conversations in the store.",
+                lambda: gauges().conversations,
+            ),
+            _gauge("watchers", "{watch}", "Watches open on this replica.", lambda: len(service.watches)),
+            _gauge(
+                "queue.depth", "{item}", "Entries in the consolidation queues.", lambda: gauges().queue_depth
+            ),
+            Distribution(
+                "workmem.item.age",
+                "s",
+                "Age of items when they leave.",
+                ("removal", "cause"),
+                changes.ages.copy,
+            ),
+            Distribution(
+                "workmem.expiry.lag",
+                "s",
+                "Time from a deadline to its event.",
+                (),
+                lambda: {(): changes.expiry_lag},
+            ),
+            Distribution(
+                "workmem.sweep.removed",
+                "{item}",
+                "Items and contexts that each sweep removed.",
+                (),
+                lambda: {(): changes.sweeps},
+            ),
+            Distribution(
+                "workmem.operation.duration",
+                "s",
+                "Time that the server took for each operation.",
+                ("operation", "status"),
+                calls.durations.copy,
+            ),
+        ]
+
+    def prometheus_text(self) -> bytes:
+        """In the format `text/plain; version=0.0.4; charset=utf-8`."""
+        # Imported here, so that a server that is never scraped does not load it.
+        from workmem_server.api.telemetry.prometheus import render
+
+        return render(self.metrics)
+
+
+def _counter(name: str, unit: str, description: str, read: Callable[[], int]) -> Number:
+    return Number("counter", f"workmem.{name}", unit, description, (), lambda: {(): read()})
+
+
+def _gauge(name: str, unit: str, description: str, read: Callable[[], int]) -> Number:
+    return Number("gauge", f"workmem.{name}", unit, description, (), lambda: {(): read()})

@@ -1,0 +1,48 @@
+"""Metrics as plain numbers, which cost a small fraction of what OpenTelemetry's own instruments do.
+
+Only the event loop writes them. Exporters read them from other threads, so readers copy before they iterate.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+# The values of a metric's labels, in the order of their names.
+Labels = tuple[str, ...]
+
+
+class Histogram:
+    __slots__ = ("bounds", "counts", "sum")
+
+    def __init__(self, bounds: tuple[float, ...]) -> None:
+        self.bounds = bounds
+        # A bucket includes its upper bound. The last has none.
+        self.counts = [0] * (len(bounds) + 1)
+        self.sum = 0.0
+
+    def record(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.sum += value
+
+
+@dataclass(frozen=True, slots=True)
+class Number:
+    kind: Literal["counter", "gauge"]
+    name: str
+    unit: str
+    description: str
+    labels: Labels
+    read: Callable[[], Mapping[Labels, int]]
+
+
+@dataclass(frozen=True, slots=True)
+class Distribution:
+    name: str
+    unit: str
+    description: str
+    labels: Labels
+    read: Callable[[], Mapping[Labels, Histogram]]
+
+
+Metric = Number | Distribution
