@@ -5,13 +5,34 @@ from contextlib import ExitStack
 import pytest
 
 import workmem
+from tests.support.valkey import Cluster, Standalone, keys_without_backstop
 from workmem_server import ManualClock, embedded
 
 
-@pytest.fixture(params=["memory"])
+@pytest.fixture(scope="session")
+def shared_valkey():
+    with Standalone() as valkey:
+        yield valkey
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=["memory", "valkey", "cluster"])
 def store(request):
     """The settings that choose the store. Override this fixture with `{}` to run on memory alone."""
-    return {}
+    if request.param == "memory":
+        yield {}
+        return
+    deployment = request.getfixturevalue(f"shared_{request.param}")
+    yield {"store": deployment.url}
+    try:
+        assert keys_without_backstop(deployment) == []
+    finally:
+        deployment.flush()
 
 
 @pytest.fixture

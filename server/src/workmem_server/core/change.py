@@ -65,6 +65,7 @@ class Change:
         "items",
         "purge",
         "receipts",
+        "replayed",
         "tally",
     )
 
@@ -89,6 +90,8 @@ class Change:
         self.purge = False
         # Forget the conversation's state altogether.
         self.dispose = False
+        # It answers a repeated request from its receipt.
+        self.replayed = False
 
     def undo(self, conversation: Conversation) -> None:
         conversation.header = self.header

@@ -80,6 +80,7 @@ def apply(
     try:
         if receipt is not None:
             results, revision = _replay(edit, transaction, receipt), receipt.revision
+            edit.change.replayed = True
         else:
             results, revision = _run(edit, transaction, writes)
         change = edit.finish()

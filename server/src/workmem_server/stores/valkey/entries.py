@@ -1,0 +1,80 @@
+"""Events as entries of a stream. An entry holds some events of one revision; their payloads live apart."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct, msgpack
+
+from workmem_server.core.events import Cause, Departed, Event, EventKind
+from workmem_server.core.limits import KIB
+from workmem_server.core.paging import event_wire_size
+from workmem_server.stores.valkey.records import pack
+
+_MOST_EVENTS = 250
+_MOST_BYTES = 512 * KIB
+# What Valkey spends on an entry besides its values.
+_OVERHEAD = 64
+
+
+class About(Struct, frozen=True, gc=False, array_like=True):
+    # As the log's byte cap counts it.
+    size: int
+    time: int
+    conversation_id: str
+    # In the conversation's hash of payloads; empty if there are none.
+    field: str
+    revision: int
+    first_index: int
+
+
+class Entry(Struct, frozen=True, gc=False):
+    id: int
+    previous: int
+    conversation_id: str
+    field: str
+    # Without their payloads, and the wire size that each has with it.
+    events: list[Event]
+    sizes: list[int]
+    kinds: frozenset[EventKind]
+
+
+_about = msgpack.Decoder(About).decode
+_envelopes = msgpack.Decoder(list[tuple[EventKind, Cause, str, int, int]]).decode
+unpack_payloads = msgpack.Decoder(list[Departed | None]).decode
+
+
+def payload_field(revision: int, number: int) -> str:
+    """A revision's entries that have payloads are numbered from 0, so they can be found without the log."""
+    return f"{revision:x}.{number}"
+
+
+def pack_events(events: list[Event], with_payloads: bool) -> Iterator[tuple[About, bytes, bytes]]:
+    """For each entry of one change: what it is about, its envelopes, and its payloads if it has any."""
+    envelopes: list[tuple[Any, ...]] = []
+    start = size = fields = 0
+    loaded = False
+    for end, event in enumerate(events, 1):
+        wire_size = event_wire_size(event)
+        envelopes.append((event.kind, event.cause, event.item_id, event.lane, wire_size))
+        size += wire_size
+        loaded = loaded or (with_payloads and event.payload is not None)
+        if end == len(events) or len(envelopes) == _MOST_EVENTS or size > _MOST_BYTES:
+            packed, field, payloads = pack(envelopes), "", b""
+            if loaded:
+                field = payload_field(event.revision, fields)
+                payloads = pack([each.payload for each in events[start:end]])
+                fields += 1
+            size = _OVERHEAD + len(event.conversation_id) + len(packed) + len(payloads)
+            about = About(size, event.time, event.conversation_id, field, event.revision, events[start].index)
+            yield about, packed, payloads
+            envelopes, start, size, loaded = [], end, 0, False
+
+
+def unpack_entry(entry_id: int, previous: int, packed_about: bytes, packed_envelopes: bytes) -> Entry:
+    about, envelopes = _about(packed_about), _envelopes(packed_envelopes)
+    events = [
+        Event(kind, about.conversation_id, about.revision, index, about.time, cause, item_id, lane)
+        for index, (kind, cause, item_id, lane, _) in enumerate(envelopes, about.first_index)
+    ]
+    sizes, kinds = [row[4] for row in envelopes], frozenset([row[0] for row in envelopes])
+    return Entry(entry_id, previous, about.conversation_id, about.field, events, sizes, kinds)

@@ -1,0 +1,167 @@
+"""Reads a namespace's new events once, for all of this replica's watchers."""
+
+import asyncio
+from contextlib import suppress
+from typing import Protocol
+
+from msgspec import Struct
+
+from workmem_server.core.errors import Failure
+from workmem_server.core.events import EventKind
+from workmem_server.stores.valkey import scripts
+from workmem_server.stores.valkey.cursors import Position
+from workmem_server.stores.valkey.entries import Entry, unpack_entry
+from workmem_server.stores.valkey.layout import PARTITIONS, namespace_key, namespace_name
+from workmem_server.stores.valkey.ledger import Ledger
+from workmem_server.stores.valkey.link import Link
+from workmem_server.stores.valkey.router import CONNECTION_ERRORS, LISTENING, Router
+
+RETRY_PAUSE = 0.2
+
+
+class Run(Struct, frozen=True, gc=False):
+    """What follows a position in one partition's log."""
+
+    after: Position
+    entries: list[Entry]
+    kinds: frozenset[EventKind]
+    end: Position
+    # The last entry in the log.
+    head: int
+    # What should follow the position is gone: trimmed, or lost in a failover.
+    broken: bool
+
+
+class Follower(Protocol):
+    def offer(self, partition: int, run: Run) -> None: ...
+
+
+class Feed:
+    def __init__(self, router: Router, namespace: str, heads: list[int]) -> None:
+        self.router = router
+        self.namespace = namespace
+        self.key = namespace_key(namespace)
+        self.heads = heads
+        self.followers: list[set[Follower]] = [set() for _ in range(PARTITIONS)]
+        self.watchers = 0
+        self.readers: dict[int, asyncio.Task[None]] = {}
+        self._poked: set[int] = set()
+
+    async def read(self, partition: int, after: Position) -> Run:
+        last, done = after
+        head, rows = await self.router.run(scripts.EVENTS, (partition,), "read", self.key, last + (not done))
+        entries = [unpack_entry(*row) for row in rows]
+        if not entries:
+            return Run(after, [], frozenset(), after, head, broken=bool(done) or head != last)
+        kinds = frozenset[EventKind]().union(*[entry.kinds for entry in entries])
+        broken = (entries[0].id if done else entries[0].previous) != last
+        return Run(after, entries, kinds, (entries[-1].id, 0), head, broken)
+
+    def poke(self, partition: int) -> None:
+        self._poked.add(partition)
+        if partition not in self.readers:
+            self.readers[partition] = asyncio.create_task(self._follow(partition))
+
+    async def _follow(self, partition: int) -> None:
+        try:
+            while partition in self._poked:
+                self._poked.discard(partition)
+                if not self.followers[partition]:
+                    continue
+                try:
+                    run = await self.read(partition, (self.heads[partition], 0))
+                except Failure:
+                    self._poked.add(partition)
+                    await asyncio.sleep(RETRY_PAUSE)
+                    continue
+                self.heads[partition] = run.head if run.broken else run.end[0]
+                if run.entries or run.broken:
+                    for follower in self.followers[partition]:
+                        follower.offer(partition, run)
+                if self.heads[partition] != run.head:
+                    self._poked.add(partition)
+                else:
+                    # The busier the namespace, the more each read is left to gather.
+                    await asyncio.sleep(0.001 * len(self.readers))
+        finally:
+            del self.readers[partition]
+
+
+class Feeds:
+    """A feed is woken by this replica's commits, by others' published hints, or else by the survey."""
+
+    def __init__(self, router: Router, ledger: Ledger) -> None:
+        self._router = router
+        self._ledger = ledger
+        self._feeds: dict[str, Feed] = {}
+        self._partitions = {prefix: partition for partition, prefix in enumerate(router.prefixes)}
+        self._listening: dict[int, Link] = {}
+        self._subscribing: dict[int, asyncio.Task[None]] = {}
+        ledger.on_events = self._poke
+        router.on_push = self._pushed
+
+    def join(self, namespace: str, follower: Follower, partitions: list[int]) -> Feed:
+        if not self._feeds:
+            self._listen()
+        feed = self._feeds.get(namespace)
+        if feed is None:
+            feed = self._feeds[namespace] = Feed(self._router, namespace, [0] * PARTITIONS)
+        feed.watchers += 1
+        for partition in partitions:
+            if not feed.followers[partition]:
+                feed.heads[partition] = self._ledger.sums(namespace, partition).head
+            feed.followers[partition].add(follower)
+        return feed
+
+    def leave(self, feed: Feed, follower: Follower) -> None:
+        for followers in feed.followers:
+            followers.discard(follower)
+        feed.watchers -= 1
+        if not feed.watchers:
+            del self._feeds[feed.namespace]
+            for task in feed.readers.values():
+                task.cancel()
+
+    async def settle(self, namespace: str) -> None:
+        """Give the reads under way a moment, before what they are after is trimmed."""
+        feed = self._feeds.get(namespace)
+        if feed is not None and feed.readers:
+            await asyncio.wait(feed.readers.values(), timeout=RETRY_PAUSE)
+
+    def tend(self) -> None:
+        if self._feeds:
+            self._listen()
+        elif self._listening:
+            self._listening.clear()
+            self._router.drop_lane(LISTENING)
+
+    async def close(self) -> None:
+        tasks = [*self._subscribing.values()]
+        tasks += [task for feed in self._feeds.values() for task in feed.readers.values()]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _poke(self, namespace: str, partition: int) -> None:
+        feed = self._feeds.get(namespace)
+        if feed is not None and feed.followers[partition]:
+            feed.poke(partition)
+
+    def _pushed(self, message: list[bytes]) -> None:
+        partition = self._partitions[message[1]]
+        if message[0] == b"smessage":
+            self._poke(namespace_name(message[2]), partition)
+        else:
+            self._listening.pop(partition, None)
+
+    def _listen(self) -> None:
+        for group in self._router.groups:
+            link, task = self._listening.get(group[0]), self._subscribing.get(group[0])
+            if (link is None or link.broken) and (task is None or task.done()):
+                self._subscribing[group[0]] = asyncio.create_task(self._subscribe(group))
+
+    async def _subscribe(self, group: list[int]) -> None:
+        with suppress(*CONNECTION_ERRORS):
+            link = await self._router.link(self._router.owners[group[0]], LISTENING)
+            await asyncio.gather(*(link.send(("SSUBSCRIBE", self._router.prefixes[each])) for each in group))
+            self._listening[group[0]] = link

@@ -1,0 +1,20 @@
+-- What other replicas have done lately. ARGV: a time of this server's, or 0 for everything.
+-- Returns {the time, for each partition {its agenda's first time, {namespace, sums, ...}}}.
+local replies = {}
+for _, partition in ipairs(KEYS) do
+  local spaces = {}
+  for _, namespace in ipairs(call('ZRANGE', partition .. 'changed', ARGV[1], '+inf', 'BYSCORE')) do
+    local space = open(partition, namespace)
+    if space.packed then
+      -- While any replica runs, a quiet namespace keeps its totals and its place in the log.
+      if space.sums[UNTIL] < backstop(DAY) then save(space) end
+      spaces[#spaces + 1] = namespace
+      spaces[#spaces + 1] = space.packed
+    else
+      call('ZREM', partition .. 'changed', namespace)
+      call('ZREM', partition .. 'agenda', namespace)
+    end
+  end
+  replies[#replies + 1] = {call('ZRANGE', partition .. 'agenda', 0, 0, 'WITHSCORES')[2] or 'inf', spaces}
+end
+return {now, replies}

@@ -1,0 +1,132 @@
+"""A conversation as a Valkey hash, and how fetched fields become a replica's copy. Values are MessagePack.
+
+t          the commit token: 16 random hex digits, then the number of commits
+h, m, c    the header, the marks, the context
+i<id>      an item              a<id>  a note's later access time, so that a read never resends it
+r<id>      a receipt            l<n>   the stamp of token n, then the fields that the next commit changed
+x, w       the script's own: the backstop, and whose turn it is
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from typing import Any, TypeVar
+
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
+
+from workmem_server.core.context import Context
+from workmem_server.core.conversation import Conversation, Header, Receipt, by_sequence
+from workmem_server.core.item import Item
+from workmem_server.stores.valkey.layout import namespace_key, partition_of
+
+T = TypeVar("T")
+# None stands for a field that was deleted.
+Fields = dict[bytes, bytes | None]
+
+pack = msgpack.Encoder().encode
+# It matches no token and has no history, so the next look loads everything.
+_UNKNOWN = b"?"
+_STEP = 1000
+
+
+class Marks(Struct, frozen=True, gc=False, array_like=True):
+    """What the store keeps about a conversation for its own use."""
+
+    # Its share of its namespace's sums.
+    count: int = 0
+    tokens: int = 0
+    bytes: int = 0
+    conversations: int = 0
+    # Its place in the deadline index.
+    due: int = 0
+    # The first step of its history that is still kept.
+    history_from: int = 1
+    # Items that never expire, not even when the conversation goes idle.
+    endless: int = 0
+
+
+class Copy:
+    """A conversation's `store_state`."""
+
+    __slots__ = ("behind", "marks", "misses", "namespace", "partition", "token", "waits", "weight")
+
+    def __init__(self, conversation: Conversation) -> None:
+        self.partition = partition_of(conversation)
+        self.namespace = namespace_key(conversation.address.namespace)
+        # Empty while Valkey has nothing.
+        self.token = b""
+        self.marks = Marks()
+        # What the cache has counted for it.
+        self.weight = 0
+        # Commits refused in a row; of the last, whether it was another replica's turn, and what came back.
+        self.misses = 0
+        self.waits = False
+        self.behind: list[Any] | None = None
+
+
+def copy_of(conversation: Conversation) -> Copy:
+    copy = conversation.store_state
+    if not isinstance(copy, Copy):
+        copy = conversation.store_state = Copy(conversation)
+    return copy
+
+
+_item = msgpack.Decoder(Item).decode
+_receipt = msgpack.Decoder(Receipt).decode
+_header = msgpack.Decoder(Header).decode
+_marks = msgpack.Decoder(Marks).decode
+_context = msgpack.Decoder(Context).decode
+
+
+async def absorb(conversation: Conversation, token: bytes, fields: Fields) -> None:
+    """Bring a copy to that token. It yields to the loop now and then, since there may be very many fields."""
+    copy = copy_of(conversation)
+    copy.token = _UNKNOWN
+    items: list[Item] = []
+    receipts: list[tuple[int, str, Receipt]] = []
+    accesses: list[tuple[str, int]] = []
+    async for step in _steps(list(fields.items())):
+        for field, value in step:
+            kind, name = field[:1], field[1:].decode()
+            if kind == b"i":
+                if value is None:
+                    conversation.swap(name, None)
+                else:
+                    items.append(_item(value))
+            elif kind == b"r":
+                if value is None:
+                    conversation.swap_receipt(name, None)
+                else:
+                    receipt = _receipt(value)
+                    receipts.append((receipt.time, name, receipt))
+            elif kind == b"c":
+                conversation.swap_context(None if value is None else _context(value))
+            elif value is None:
+                continue
+            elif kind == b"a":
+                accesses.append((name, msgpack.decode(value)))
+            elif kind == b"h":
+                conversation.header = _header(value)
+            elif kind == b"m":
+                copy.marks = _marks(value)
+    async for some_items in _steps(sorted(items, key=by_sequence)):
+        for item in some_items:
+            conversation.swap(item.id, item)
+    async for some_receipts in _steps(sorted(receipts)):
+        for _, request_id, receipt in some_receipts:
+            conversation.swap_receipt(request_id, receipt)
+    conversation.schedule_receipts()
+    async for some_accesses in _steps(accesses):
+        for item_id, time in some_accesses:
+            if (note := conversation.items.get(item_id)) is not None and note.accessed_at < time:
+                conversation.swap(item_id, replace(note, accessed_at=time))
+    if not conversation.header.exists:
+        conversation.views.clear()
+    copy.token = token
+
+
+async def _steps(values: Sequence[T]) -> AsyncIterator[Sequence[T]]:
+    for start in range(0, len(values), _STEP):
+        if start:
+            await asyncio.sleep(0)
+        yield values[start : start + _STEP]

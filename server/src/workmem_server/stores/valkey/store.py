@@ -1,0 +1,175 @@
+"""The Store interface over this package's parts. A replica holds nothing that Valkey does not."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+from workmem_server.clock import Clock
+from workmem_server.core.change import Change, Tally, Usage
+from workmem_server.core.conversation import Address, Conversation
+from workmem_server.core.item import Item
+from workmem_server.core.limits import Limits
+from workmem_server.core.times import SECOND
+from workmem_server.stores.base import EARLIEST, EventFilter, Gauges, NamespaceStats, Store, Subscription
+from workmem_server.stores.valkey import cursors, scripts
+from workmem_server.stores.valkey.cache import Cache
+from workmem_server.stores.valkey.commits import Commits
+from workmem_server.stores.valkey.deadlines import Deadlines
+from workmem_server.stores.valkey.entries import payload_field, unpack_payloads
+from workmem_server.stores.valkey.feed import Feeds
+from workmem_server.stores.valkey.layout import PARTITIONS, namespace_key, partition_of, partition_prefixes
+from workmem_server.stores.valkey.ledger import Ledger, Sums
+from workmem_server.stores.valkey.merge import first_rows
+from workmem_server.stores.valkey.queue import ValkeyQueue
+from workmem_server.stores.valkey.retention import Retention
+from workmem_server.stores.valkey.router import Router
+from workmem_server.stores.valkey.startup import start
+from workmem_server.stores.valkey.subscription import ValkeySubscription, partitions_for
+from workmem_server.stores.valkey.survey import Survey
+from workmem_server.stores.valkey.url import parse_url
+
+
+class ValkeyStore(Store):
+    shared = True
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        limits: Limits,
+        max_memory: int,
+        clock: Clock | None,
+        key_prefix: str = "workmem",
+        wait_replicas: int = 0,
+        timeout: float = 3.0,
+    ) -> None:
+        """`timeout` is how many seconds a node may be silent before the calls that wait on it fail."""
+        self.cache = Cache(max_memory)
+        self._router = router = Router(parse_url(url), partition_prefixes(key_prefix), timeout, wait_replicas)
+        self._ledger = ledger = Ledger()
+        self._deadlines = Deadlines(router)
+        self._survey = Survey(router, ledger, self._deadlines)
+        self._clock = clock or self._survey.clock
+        # An injected clock leaps, and its owner expects all that fell due to be dealt with at once.
+        self._leaps = clock is not None
+        self._commits = Commits(router, ledger, self._deadlines, self.cache, limits)
+        self._feeds = Feeds(router, ledger)
+        self.queue = queue = ValkeyQueue(router, ledger, self.now, limits.queue_retention)
+        self._retention = Retention(router, ledger, self._feeds, queue, limits)
+        self._aged_at = 0
+        self._heartbeat: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        try:
+            await start(self._router, self._survey)
+        except BaseException:
+            await self.close()
+            raise
+        self.identity = self._survey.identity
+        self._heartbeat = asyncio.create_task(self._survey.run(self._beat))
+
+    def _beat(self) -> None:
+        # It changes if Valkey comes back empty.
+        self.identity = self._survey.identity
+        self._feeds.tend()
+
+    async def close(self) -> None:
+        if self._heartbeat is not None:
+            self._heartbeat.cancel()
+            await asyncio.gather(self._heartbeat, return_exceptions=True)
+        await self._feeds.close()
+        await self._router.close()
+
+    def healthy(self) -> bool:
+        return self._survey.healthy
+
+    def now(self) -> int:
+        return self._clock.microseconds()
+
+    def usage(self, namespace: str) -> Usage:
+        return self._ledger.usage(namespace)
+
+    def gauges(self) -> Gauges:
+        return self._ledger.gauges()
+
+    def checkout(self, address: Address) -> Conversation:
+        return self.cache.get(address) or Conversation(address)
+
+    async def commit(self, conversation: Conversation, changes: Sequence[Change]) -> bool:
+        return await self._commits.commit(conversation, changes, self._clock.microseconds())
+
+    async def refresh(self, conversation: Conversation) -> None:
+        await self._commits.refresh(conversation)
+
+    async def due(self, limit: int, namespace: str | None = None) -> list[Address]:
+        return await self._deadlines.due(self.now(), limit, namespace, self._leaps or namespace is not None)
+
+    async def trim(self) -> None:
+        now = self.now()
+        if self._leaps or now >= self._aged_at + SECOND:
+            self._aged_at = now
+            await self._retention.trim_by_age(now)
+        await self._retention.trim_by_size()
+
+    async def conversations(self, namespace: str, prefix: str, after: str, limit: int) -> list[str]:
+        # UTF-8 sorts in code point order, and never holds the byte ff.
+        low = f"[{prefix}" if prefix > after else f"({after}"
+        arguments = ("ids", namespace_key(namespace), low, b"(%s\xff" % prefix.encode())
+
+        async def read(groups: list[list[int]], most: int) -> dict[int, list[bytes]]:
+            replies = await asyncio.gather(
+                *(self._router.run(scripts.INSPECT, group, *arguments, most) for group in groups)
+            )
+            return {
+                p: ids for pair in zip(groups, replies, strict=True) for p, ids in zip(*pair, strict=True)
+            }
+
+        return [name.decode() for name, _ in await first_rows(read, self._router.groups, limit)]
+
+    async def stats(self, namespace: str) -> NamespaceStats:
+        found = await self._inspect(namespace, self._router.groups)
+        tally = Tally()
+        for sums, _ in found.values():
+            tally.add(sums.tally())
+        times = [int(float(time)) for _, created in found.values() for time in created if time]
+        depth = sum(sums.queue_depth for sums, _ in found.values())
+        return NamespaceStats(tally, (min(times), max(times)) if times else None, depth)
+
+    async def _inspect(self, namespace: str, groups: list[list[int]]) -> dict[int, tuple[Sums, list[Any]]]:
+        """By partition: its present sums, and when its oldest and newest items were created."""
+        found = {}
+
+        async def ask(group: list[int]) -> None:
+            replies = await self._router.run(scripts.INSPECT, group, "sums", namespace_key(namespace))
+            for partition, (packed, *created) in zip(group, replies, strict=True):
+                found[partition] = (self._ledger.note(namespace, partition, packed), created)
+
+        await asyncio.gather(*map(ask, groups))
+        return found
+
+    async def subscribe(self, namespace: str, wanted: EventFilter, cursor: str) -> Subscription:
+        scope = cursors.scope(self.identity, namespace)
+        if cursor in ("", EARLIEST):
+            partitions = partitions_for(namespace, wanted)
+            found = await self._inspect(
+                namespace, [partitions] if len(partitions) == 1 else self._router.groups
+            )
+            positions = [(0, 0)] * PARTITIONS
+            for partition, (sums, _) in found.items():
+                positions[partition] = (sums.floor if cursor else sums.head, 0)
+        else:
+            positions = cursors.decode(scope, cursor)
+        return ValkeySubscription(self._feeds, self._ledger, namespace, wanted, scope, positions)
+
+    async def removed_item(self, address: Address, revision: int, item_id: str) -> Item | None:
+        group, key = (partition_of(Conversation(address)),), namespace_key(address.namespace)
+        for number in count():
+            field = payload_field(revision, number)
+            packed = await self._router.run(scripts.EVENTS, group, "payload", key, address.id, field)
+            if packed is None:
+                break
+            for departed in unpack_payloads(packed):
+                if departed is not None and departed.item is not None and departed.item.id == item_id:
+                    return departed.item
+        return None

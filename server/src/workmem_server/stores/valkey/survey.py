@@ -1,0 +1,127 @@
+"""The replica's heartbeat: health, Valkey's time, and what other replicas have done to sums and deadlines."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from workmem_server.core.errors import Failure
+from workmem_server.core.times import SECOND
+from workmem_server.stores.valkey import scripts
+from workmem_server.stores.valkey.deadlines import Deadlines
+from workmem_server.stores.valkey.layout import FORMAT, PARTITIONS, namespace_name
+from workmem_server.stores.valkey.ledger import Ledger
+from workmem_server.stores.valkey.router import Router
+
+log = logging.getLogger(__name__)
+
+# With the sweeper's own interval, this bounds how late a dead replica's deadlines are met.
+INTERVAL = 0.4
+_FULL_EVERY = 30.0
+
+
+class ValkeyClock:
+    """Valkey's time, read without a round trip. It never runs backwards."""
+
+    def __init__(self) -> None:
+        self._offset: int | None = None
+        self._last = 0
+
+    def microseconds(self) -> int:
+        now = time.monotonic_ns() // 1000 + (self._offset or 0)
+        if now > self._last:
+            self._last = now
+        return self._last
+
+    def sample(self, sent: int, reading: int, received: int) -> None:
+        """The reading was made between those two moments. The offset moves only as far as that demands."""
+        least, most = reading - received // 1000, reading - sent // 1000
+        self._offset = least if self._offset is None else min(max(self._offset, least), most)
+
+
+class Survey:
+    def __init__(self, router: Router, ledger: Ledger, deadlines: Deadlines) -> None:
+        self.clock = ValkeyClock()
+        self.identity = ""
+        self.format = str(FORMAT)
+        self._router = router
+        self._ledger = ledger
+        self._deadlines = deadlines
+        # By a group's first partition: Valkey's time at its last survey; when the last full one was.
+        self._since: dict[int, int] = {}
+        self._full: dict[int, tuple[int, float]] = {}
+        self._running: dict[object, asyncio.Task[None]] = {}
+
+    @property
+    def healthy(self) -> bool:
+        """One shard that is away must not take every replica out of service."""
+        return len(self._router.away) < PARTITIONS and self.format == str(FORMAT)
+
+    async def identify(self) -> None:
+        sent = time.monotonic_ns()
+        stored_format, identity, (seconds, microseconds) = await self._router.run(
+            scripts.IDENTIFY, (0,), os.urandom(8).hex()
+        )
+        self.clock.sample(sent, int(seconds) * SECOND + int(microseconds), time.monotonic_ns())
+        if self.identity and self.format != stored_format.decode():
+            log.warning("The stored data is now in format %r; this version has %d", stored_format, FORMAT)
+        self.format, self.identity = stored_format.decode(), (identity or b"").decode()
+
+    async def look(self, group: list[int]) -> None:
+        first, epoch = group[0], self._router.epoch
+        last_epoch, last_time = self._full.get(first, (-1, 0.0))
+        # A failover takes sums back without marking them as changed.
+        full = last_epoch != epoch or time.monotonic() > last_time + _FULL_EVERY
+        try:
+            # The overlap covers a reply that was overtaken on another connection.
+            since = 0 if full else self._since[first] - 2 * SECOND
+            self._since[first], replies = await self._router.run(scripts.SURVEY, group, since)
+        except Failure as failure:
+            if not self._router.away:
+                log.warning("%s", failure)
+            self._router.away.update(group)
+            self._full.pop(first, None)
+            raise
+        if first in self._router.away:
+            self._router.away.difference_update(group)
+            if not self._router.away:
+                log.warning("the store is available again")
+        for partition, (first_due, flat) in zip(group, replies, strict=True):
+            self._deadlines.first[partition] = float(first_due)
+            spaces = dict.fromkeys(self._ledger.accounts) if full else {}
+            spaces.update(zip(map(namespace_name, flat[::2]), flat[1::2], strict=True))
+            for namespace, packed in spaces.items():
+                self._ledger.note(namespace, partition, packed)
+        if full:
+            self._full[first] = (epoch, time.monotonic())
+
+    async def run(self, also: Callable[[], None]) -> None:
+        try:
+            while True:
+                await asyncio.sleep(INTERVAL)
+                # Nothing else tells of a planned Sentinel failover, or of an old primary that is cut off.
+                self._router.locate_soon()
+                self._start("identify", self.identify)
+                for group in self._router.groups:
+                    self._start(group[0], self.look, group)
+                also()
+        finally:
+            for task in self._running.values():
+                task.cancel()
+            await asyncio.gather(*self._running.values(), return_exceptions=True)
+
+    def _start(self, name: object, job: Callable[..., Coroutine[Any, Any, None]], *arguments: object) -> None:
+        """Each on its own, so that a node that hangs delays no other."""
+
+        async def attempt() -> None:
+            try:
+                await job(*arguments)
+            except Failure:
+                pass
+            except Exception:
+                log.exception("A survey of the store failed")
+
+        if name not in self._running or self._running[name].done():
+            self._running[name] = asyncio.create_task(attempt())
