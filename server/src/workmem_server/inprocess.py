@@ -25,6 +25,11 @@ class EmbeddedServer:
         """The HOST:PORT to give a client."""
         return self.server.target
 
+    @property
+    def http_url(self) -> str | None:
+        """Such as "http://127.0.0.1:8080"; None without the `http` setting."""
+        return self.server.http_url
+
     def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine on the server's event loop, and wait for it."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()

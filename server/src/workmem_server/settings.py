@@ -74,6 +74,14 @@ def _address(value: str) -> str:
     return value
 
 
+def _host_names(value: object) -> tuple[str, ...]:
+    texts = value if isinstance(value, list | tuple) else [value]
+    names = tuple(name for text in texts for name in re.findall(r"[^\s,]+", str(text)))
+    if not all(re.fullmatch(r"[\w.-]+", name, re.ASCII) for name in names):
+        raise ValueError("must be host names such as workmem.internal, with no scheme, port or wildcard")
+    return names
+
+
 def _store(value: str) -> str:
     if value != "memory" and not re.match(r"(redis|valkey)s?(\+cluster|\+sentinel)?://", value):
         raise ValueError(
@@ -107,6 +115,12 @@ class Settings(BaseModel):
     )
 
     listen: HostPort = setting("127.0.0.1:50051", "Where to serve gRPC. Port 0 picks a free one.")
+    http: Annotated[HostPort | None, OR_NONE] = setting(
+        None, "Where to serve REST, the inspector and /metrics, as HOST:PORT."
+    )
+    http_allowed_hosts: Annotated[tuple[str, ...], BeforeValidator(_host_names)] = setting(
+        (), "With no API keys: a host name that HTTP callers may use, besides localhost. Repeatable."
+    )
     store: Annotated[str, AfterValidator(_store)] = setting(
         "memory", '"memory", or a Valkey or Redis URL.', repr=False
     )

@@ -43,6 +43,8 @@ class Server:
         self.telemetry = Telemetry(self.service, self.access)
         # The HOST:PORT that it serves on, once started.
         self.target = ""
+        # The HTTP port's URL, once started with `http` set.
+        self.http_url: str | None = None
         self._running = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -64,12 +66,27 @@ class Server:
             stack.push_async_callback(self.engine.close)
             _keep_running(stack, self.service.sweeper.run(self.settings.cleanup_interval))
             _keep_running(stack, self.access.follow_file())
-            await self._start_grpc(stack)
+            if self.settings.http is None:
+                await self._start_grpc(stack)
+            else:
+                await self._start_both(stack, self.settings.http)
             self._running = stack.pop_all()
 
     async def stop(self) -> None:
         """Report not-serving, end the watches, let calls in flight finish, and close the store."""
         await self._running.aclose()
+
+    async def _start_both(self, stack: AsyncExitStack, address: str) -> None:
+        """The two ports begin to stop together, so that they share one shutdown_timeout."""
+        # Imported here, so that a server without the port does not load aiohttp.
+        from workmem_server.api.http.edge import HttpEdge
+
+        edge = HttpEdge(self.settings, self.service, self.dispatcher, self.access, self.telemetry)
+        stack.push_async_callback(edge.stop)
+        await self._start_grpc(stack)
+        check_can_listen("http", address)
+        self.http_url = await edge.start(address)
+        stack.callback(edge.begin_stopping)
 
     async def _start_grpc(self, stack: AsyncExitStack) -> None:
         credentials = grpc_credentials(self.settings)

@@ -81,4 +81,6 @@ async def _serve(settings: Settings) -> None:
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
     async with Server(settings) as server:
         click.echo(f"workmem is serving gRPC on {server.target}")
+        if server.http_url:
+            click.echo(f"The inspector, REST and /metrics are at {server.http_url}/")
         await stop.wait()

@@ -1,0 +1,171 @@
+"""Serves the routes: who is let in, how an error is answered, and how the port opens and closes."""
+
+import asyncio
+import ipaddress
+import logging
+from contextlib import suppress
+from http import HTTPStatus
+from typing import Any
+
+from aiohttp import web
+
+from workmem_server.api.access import Access
+from workmem_server.api.caller import NAMESPACE_HEADER, Caller
+from workmem_server.api.dispatch import Dispatcher
+from workmem_server.api.http import errors
+from workmem_server.api.http.inspector import Inspector
+from workmem_server.api.http.openapi import describe
+from workmem_server.api.http.origin import SAFETY_HEADERS, OriginGuard
+from workmem_server.api.http.rest import Rest
+from workmem_server.api.http.routing import Inbound, Route, find_route, json_response, read_parameters
+from workmem_server.api.service import Service
+from workmem_server.api.telemetry.catalog import Telemetry
+from workmem_server.api.tls import ssl_context
+from workmem_server.core.errors import Failure, StartupError, invalid, unavailable
+from workmem_server.engine.engine import internal_failure
+from workmem_server.settings import Settings, split_address
+
+_PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
+# Longer than load balancers keep an idle connection, so that they close it first.
+_KEEP_ALIVE = 620.0
+# For a connection to close once its request is over.
+_LINGER = 0.1
+
+
+def _without_request_text(record: logging.LogRecord) -> bool:
+    """aiohttp's parser quotes the line that it could not read, which may hold a key."""
+    if record.exc_info and (kind := record.exc_info[0]):
+        record.msg, record.args, record.exc_info = "Dropped an HTTP request: %s", (kind.__name__,), None
+    return True
+
+
+log = logging.getLogger("workmem.http")
+log.addFilter(_without_request_text)
+
+
+class HttpEdge:
+    def __init__(
+        self,
+        settings: Settings,
+        service: Service,
+        dispatcher: Dispatcher,
+        access: Access,
+        telemetry: Telemetry,
+    ) -> None:
+        self._settings, self._access, self._telemetry = settings, access, telemetry
+        self._engine = engine = service.engine
+        self.routes = [
+            *Rest(dispatcher, engine.rules.limits).routes,
+            Route("GET", "/metrics", self._metrics),
+            Route("GET", "/healthz", self._health, public=True),
+            Route("GET", "/openapi.json", self._openapi, public=True),
+            *Inspector(service, dispatcher).routes,
+        ]
+        self._guard = OriginGuard((), loopback_only=True)
+        self._in_flight: set[asyncio.Task[Any]] = set()
+        self._drained = asyncio.Event()
+        self._deadline: float | None = None
+        self._runner: web.ServerRunner | None = None
+
+    async def start(self, address: str) -> str:
+        """Returns the URL that a browser on this machine can open."""
+        tls, (host, port) = ssl_context(self._settings), split_address(address)
+        self._runner = web.ServerRunner(
+            web.Server(
+                self._handle,
+                # So that an event stream ends when its page closes.
+                handler_cancellation=True,
+                # An access log would hold ids and keys.
+                access_log=None,
+                logger=log,
+                auto_decompress=False,
+                keepalive_timeout=_KEEP_ALIVE,
+            ),
+            shutdown_timeout=_LINGER,
+        )
+        await self._runner.setup()
+        try:
+            await web.TCPSite(self._runner, host, port, ssl_context=tls, backlog=1024).start()
+        except OSError as error:
+            raise StartupError(f"http: cannot listen on {address}: {error.strerror}") from None
+        bound = self._runner.addresses
+        loopback_only = all(ipaddress.ip_address(each[0]).is_loopback for each in bound)
+        self._guard = OriginGuard((host, *self._settings.http_allowed_hosts), loopback_only)
+        # With port 0, each of a name's addresses has a port of its own.
+        if len({each[1] for each in bound}) > 1:
+            host = bound[0][0]
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{bound[0][1]}"
+
+    def begin_stopping(self) -> None:
+        """From now on health says not-serving and new requests are refused. Those in flight go on."""
+        if self._deadline is None:
+            self._deadline = asyncio.get_running_loop().time() + self._settings.shutdown_timeout
+
+    async def stop(self) -> None:
+        """aiohttp's own grace period would stop reading bodies that are still arriving."""
+        self.begin_stopping()
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self._deadline):
+                if self._in_flight:
+                    await self._drained.wait()
+        for task in self._in_flight:
+            task.cancel()
+        if self._runner is not None:
+            await self._runner.cleanup()
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        task = asyncio.current_task()
+        assert task is not None
+        self._in_flight.add(task)
+        try:
+            response = await self._answer(request)
+            # Sent here, so that a large response is still in flight until it has left.
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                await response.write_eof()
+            return response
+        finally:
+            self._in_flight.discard(task)
+            if self._deadline is not None and not self._in_flight:
+                self._drained.set()
+
+    async def _answer(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            route = find_route(self.routes, request)
+            if route.public:
+                inbound = Inbound(request, Caller(read_only=True), {})
+            else:
+                inbound = Inbound(request, self._admit(request), read_parameters(route, request))
+            response = await route.handler(inbound)
+        except Exception as error:
+            failure = error if isinstance(error, Failure) else internal_failure(error)
+            response = json_response(errors.body_of(failure), errors.status_of(failure))
+            response.headers.update(errors.headers_of(failure))
+        if not response.prepared:
+            response.headers.update(SAFETY_HEADERS)
+            # A client that was told not to send its body must not have its next request read as that.
+            if self._deadline is not None or not request.content.is_eof():
+                response.force_close()
+        return response
+
+    def _admit(self, request: web.BaseRequest) -> Caller:
+        if self._deadline is not None:
+            raise unavailable("the server is shutting down", may_have_applied=False)
+        if self._access.anonymous:
+            self._guard.check(request.headers)
+        namespace = request.headers.get(NAMESPACE_HEADER)
+        if namespace is not None and not namespace.isascii():
+            raise invalid("namespace", "must be percent-encoded UTF-8")
+        return self._access.caller(request.headers.get("Authorization"), namespace)
+
+    async def _metrics(self, inbound: Inbound) -> web.Response:
+        return web.Response(body=self._telemetry.prometheus_text(), headers={"Content-Type": _PROMETHEUS})
+
+    async def _health(self, inbound: Inbound) -> web.Response:
+        if self._deadline is None and self._engine.store.healthy():
+            return json_response({"status": "SERVING"})
+        return json_response({"status": "NOT_SERVING"}, HTTPStatus.SERVICE_UNAVAILABLE)
+
+    async def _openapi(self, inbound: Inbound) -> web.Response:
+        return json_response(describe())
