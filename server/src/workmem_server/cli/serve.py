@@ -1,7 +1,6 @@
 """`workmem serve`."""
 
 import asyncio
-import logging
 import os
 import signal
 from pathlib import Path
@@ -12,7 +11,9 @@ import click
 import workmem
 import workmem_server
 from workmem_server.api.server import Server
+from workmem_server.api.telemetry.export import exporting
 from workmem_server.cli.config import flag_name, load_settings
+from workmem_server.cli.logs import configure_logging, held_back
 from workmem_server.core.errors import StartupError
 from workmem_server.eventloop import new_event_loop
 from workmem_server.settings import Settings
@@ -52,11 +53,12 @@ def serve(config: Path | None, **flags: Any) -> None:
     Each option is also a WORKMEM_* variable and a key in the TOML file. Flags win over variables, and
     variables over the file.
     """
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     try:
         _check_sdk()
         given = {name: value for name, value in flags.items() if value not in (None, ())}
-        settings = load_settings(given, os.environ, config)
+        with held_back():
+            settings = load_settings(given, os.environ, config)
+            configure_logging(settings.log_level, settings.log_format)
         with asyncio.Runner(loop_factory=new_event_loop) as runner:
             runner.run(_serve(settings))
     except StartupError as error:
@@ -79,8 +81,10 @@ async def _serve(settings: Settings) -> None:
             loop.add_signal_handler(number, stop.set)
         except NotImplementedError:  # Windows
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-    async with Server(settings) as server:
-        click.echo(f"workmem is serving gRPC on {server.target}")
-        if server.http_url:
-            click.echo(f"The inspector, REST and /metrics are at {server.http_url}/")
-        await stop.wait()
+    server = Server(settings)
+    with exporting(server.telemetry):
+        async with server:
+            click.echo(f"workmem is serving gRPC on {server.target}")
+            if server.http_url:
+                click.echo(f"The inspector, REST and /metrics are at {server.http_url}/")
+            await stop.wait()
