@@ -4,6 +4,7 @@ This shares no code with the server. Each check returns the first fault, or None
 """
 
 from collections import Counter
+from itertools import groupby
 
 
 def chat_fault(messages):
@@ -46,12 +47,19 @@ def anthropic_fault(messages):
     if messages and messages[0]["role"] != "user":
         return "the first message is not the user's"
     awaited = []
-    for place, message in enumerate(messages):
-        if message["role"] not in ("user", "assistant"):
-            return f"message {place} has the role {message['role']}"
-        blocks = message["content"] if isinstance(message["content"], list) else []
+    # The API joins consecutive messages of one role into a turn.
+    for place, (role, turn) in enumerate(groupby(messages, lambda message: message["role"])):
+        if role not in ("user", "assistant"):
+            return f"turn {place} has the role {role}"
+        blocks = [block for message in turn for block in _blocks(message["content"])]
         results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
         if sorted(results) != sorted(awaited):
-            return f"the results in message {place} are not those of the calls just before it"
+            return f"the results in turn {place} are not those of the calls just before it"
+        if any(block["type"] != "tool_result" for block in blocks[: len(results)]):
+            return f"turn {place} does not start with its results"
         awaited = [block["id"] for block in blocks if block["type"] == "tool_use"]
     return "a call has no result" if awaited else None
+
+
+def _blocks(content):
+    return content if isinstance(content, list) else [{"type": "text", "text": content}]

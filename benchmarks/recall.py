@@ -8,10 +8,9 @@ docs/recall.md describes the data files and each measure. A part whose file is m
 import argparse
 import json
 import multiprocessing
-import os
 import time
 from contextlib import contextmanager
-from itertools import count, cycle, islice
+from itertools import count, cycle, islice, product, takewhile
 from pathlib import Path
 from statistics import fmean, median
 
@@ -29,10 +28,10 @@ _ids = count()
 
 
 def show(title, columns, rows):
-    table = Table(*columns, title=title, title_justify="left", box=None)
+    table = Table(*columns, box=None)
     for row in rows:
         table.add_row(*(f"{cell:.1%}" if isinstance(cell, float) else str(cell) for cell in row))
-    Console(width=120, markup=False).print(table, "")
+    Console(width=120, markup=False).print(title, table, "")
 
 
 def load(folder, name):
@@ -121,7 +120,8 @@ def languages(client, folder):
 def prefix_share(before, after):
     """By characters, over the whole messages that both start with."""
     before, after = ([json.dumps(message) for message in prompt] for prompt in (before, after))
-    return sum(map(len, os.path.commonprefix([before, after]))) / sum(map(len, after))
+    shared = takewhile(lambda pair: pair[0] == pair[1], zip(before, after, strict=False))
+    return sum(len(message) for message, _ in shared) / sum(map(len, after))
 
 
 def cache(client, folder):
@@ -224,6 +224,13 @@ def speed(_, folder):
         return
     messages = [message for record in records for message in transcript(record)]
     queries = cycle([question["question"] for record in records for question in record["questions"]])
+    calling = [message for record in load(folder, "tau2_retail") for message in record["messages"][1:]]
+    fills = {
+        "chat messages": lambda chat, length: chat.add_messages(islice(cycle(messages), length)),
+        "notes": lambda chat, length: [chat.add(each["content"]) for each in islice(cycle(messages), length)],
+    }
+    if calling:
+        fills["agent messages"] = lambda chat, length: chat.add_messages(islice(cycle(calling), length))
     processes = multiprocessing.get_context("spawn")
     pipe, other_end = processes.Pipe()
     server = processes.Process(target=serve, args=(other_end,), daemon=True)
@@ -246,15 +253,19 @@ def speed(_, folder):
 
     rows = []
     with Client(pipe.recv(), timeout=120) as client:
-        for length in (1000, 10_000):
+        for (kind, fill), length in product(fills.items(), (1000, 10_000)):
             with fresh(client) as chat:
-                chat.configure(max_messages=length)
-                chat.add_messages(islice(cycle(messages), length))
+                chat.configure(max_messages=length, max_items=length)
+                fill(chat, length)
                 calls = (chat.get, chat.search, lambda query: chat.assemble(query, BUDGET))
-                rows.append((length, *map(milliseconds, calls)))
+                rows.append((length, kind, *map(milliseconds, calls)))
     pipe.send(False)
     server.join()
-    show("Server CPU time a call, gRPC included", ("items", "get, for scale", "search", "assemble"), rows)
+    show(
+        "Server CPU time a call, gRPC included",
+        ("items", "kind", "get, for scale", "search", "assemble"),
+        rows,
+    )
 
 
 def main():

@@ -1,5 +1,7 @@
 """Search and Assemble on the wire."""
 
+from itertools import groupby
+
 from workmem.v1 import recall_pb2
 from workmem_server.api import decode
 from workmem_server.api.scope import Scope
@@ -70,5 +72,15 @@ def prompt(
     for item in result.items:
         scope.encode_item(out.items.add(), item, outcome)
     for reason, ids in result.dropped.items():
-        for item_id in ids:
-            out.dropped.add(id=item_id, reason=reason)
+        for _, alike in groupby(ids, len):
+            _add_dropped(out, list(alike), reason)
+
+
+def _add_dropped(out: recall_pb2.AssembleResponse, ids: list[str], reason: str) -> None:
+    """Most of a long transcript is dropped, and adding each entry would take as long as all the rest.
+
+    Ids are ASCII, so those of one length have the same bytes around them, and one join encodes them all.
+    """
+    first = recall_pb2.AssembleResponse(dropped=[recall_pb2.Dropped(id=ids[0], reason=reason)])
+    before, _, after = first.SerializeToString().decode("latin-1").partition(ids[0])
+    out.MergeFromString((before + (after + before).join(ids) + after).encode("latin-1"))

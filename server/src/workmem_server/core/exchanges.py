@@ -33,6 +33,16 @@ class Exchange(Struct, eq=False, gc=False):
 
 
 def exchanges(messages: Iterable[Item]) -> Iterator[Exchange]:
+    return (Exchange([found]) if isinstance(found, Item) else found for found in grouped(messages))
+
+
+def all_plain(messages: list[Item]) -> bool:
+    """Whether each message is an exchange by itself. Much quicker than grouping them."""
+    return not [True for message in messages if (shape := message.shape).calls or shape.results or shape.bare]
+
+
+def grouped(messages: Iterable[Item]) -> Iterator[Exchange | Item]:
+    """The exchanges. To save time, a plain message that is alone in one may come as it is."""
     unfinished: deque[Exchange] = deque()
     # For each awaited call id: its exchange, once for each call that has the id.
     calls: dict[str, list[Exchange]] = {}
@@ -43,7 +53,7 @@ def exchanges(messages: Iterable[Item]) -> Iterator[Exchange]:
     for item in messages:
         shape = item.shape
         if not (unfinished or shape.calls or shape.results or shape.bare):
-            yield Exchange([item])
+            yield item
             continue
         if interrupted and shape.role == "assistant" and not (shape.bare and shape.calls):
             run = None
@@ -99,7 +109,7 @@ def _expect(call: str, exchange: Exchange, calls: dict[str, list[Exchange]]) -> 
 def _answer(item: Item, calls: dict[str, list[Exchange]]) -> Exchange | None:
     """The exchange whose calls this message answers. If it answers several, they become one."""
     answered: dict[Exchange, None] = {}
-    orphans = 0
+    owner, orphans = None, 0
     for result in item.shape.results:
         if owners := calls.get(result):
             owner = _whole(owners.pop())
@@ -108,8 +118,8 @@ def _answer(item: Item, calls: dict[str, list[Exchange]]) -> Exchange | None:
             answered[owner] = None
         else:
             orphans += 1
-    if not answered:
-        return None
+    if owner is None or (len(answered) == 1 and not orphans):
+        return owner
     first, *others = sorted(answered, key=lambda exchange: exchange.items[0].sequence)
     first.orphans += orphans
     for other in others:

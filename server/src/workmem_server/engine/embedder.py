@@ -23,8 +23,7 @@ class Embedder:
         """Loads the model and tries it, so that a wrong one stops the server from starting."""
         onnxruntime = require("onnxruntime", "embedding_enabled", _EXTRA)
         path = find_file(_SETTING, source, ["onnx/model.onnx", "model.onnx"], _EXTRA)
-        self._tokenizer = load_tokenizer(_SETTING, source, _EXTRA)
-        self._tokenizer.enable_truncation(_MAX_TOKENS)
+        self._encode = load_tokenizer(_SETTING, source, _EXTRA, _MAX_TOKENS)
         options = onnxruntime.SessionOptions()
         # One core for the model leaves the others to the server.
         options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -48,7 +47,7 @@ class Embedder:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _embed(self, text: str) -> Vector:
-        ids = np.array([self._tokenizer.encode(head(text, _MAX_BYTES)).ids], np.int64)
+        ids = np.array([self._encode(head(text, _MAX_BYTES))], np.int64)
         known = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         [[output]] = self._session.run([self._output], {name: known[name] for name in self._inputs})
         if output.ndim == 2:

@@ -1,11 +1,14 @@
 """Finds the files of a model or a tokenizer that the operator named: on disk, or on Hugging Face."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from workmem_server.core.errors import StartupError
+
+Encoder = Callable[[str], Sequence[int]]
 
 
 def require(module: str, setting: str, extra: str) -> Any:
@@ -40,18 +43,25 @@ def find_file(setting: str, source: str, names: Sequence[str], extra: str) -> Pa
     )
 
 
-def load_tokenizer(setting: str, source: str, extra: str) -> Any:
-    """From a tokenizer.json, or a folder or repository that holds one. It neither pads nor truncates."""
+def load_tokenizer(setting: str, source: str, extra: str, max_tokens: int | None = None) -> Encoder:
+    """From a tokenizer.json, or a folder or repository that holds one.
+
+    With `max_tokens` it makes a model's input: no longer than that, and with the model's special tokens.
+    """
     tokenizers = require("tokenizers", setting, extra)
     path = Path(source).expanduser()
     if not path.is_file():
         path = find_file(setting, source, ["tokenizer.json"], extra)
     try:
-        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        tokenizer = tokenizers.Tokenizer.from_file(path).compile()
     except Exception as error:  # The library raises nothing narrower.
         raise StartupError(f"{setting}: {str(path)!r} is not a tokenizer.json: {error}") from None
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    # A control string in a user's text is text.
-    tokenizer.encode_special_tokens = True
-    return tokenizer
+    encode = partial(
+        tokenizer.encode,
+        add_special_tokens=max_tokens is not None,
+        # A control string in a user's text is text.
+        encode_special_tokens=True,
+        padding=None,
+        truncation=tokenizers.Truncation(max_tokens) if max_tokens else None,
+    )
+    return lambda text: encode(text).ids

@@ -9,7 +9,7 @@ Invariant: every item is either in `Prompt.items` or in `Prompt.dropped`, once.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from itertools import filterfalse, islice
+from itertools import islice
 
 from msgspec import Struct
 
@@ -26,6 +26,7 @@ from workmem_server.recall.operation import Recall
 DEFAULT_SHARE = 0.25
 # What a provider adds to start the reply.
 REPLY_FRAMING = 3
+_OPENING = "[Earlier messages are not shown.]"
 _UNLIMITED = 2**62
 # Notes are given room in steps, so that history does not move each time that one changes.
 _RESERVE_STEPS = 4
@@ -69,6 +70,8 @@ class _Assembly:
         self.pinned_items: list[Item] = []
         # The cost of what stays the same from turn to turn.
         self.stable = REPLY_FRAMING + self.history.leading_cost
+        if self.history.needs_opening:
+            self.stable += MESSAGE_FRAMING + edit.rules.count_tokens(_OPENING)
 
     def prompt(self) -> Prompt:
         self._pin()
@@ -79,6 +82,8 @@ class _Assembly:
         if self.memory.tokens + history.summary_cost + history.required_cost <= self._room():
             history.keep_summary()
             self.stable += history.summary_cost
+        stranded_summary = (message for message in history.stranded if message.shape.summary)
+        self.memory.add_messages(stranded_summary, self._room() - history.required_cost)
         notes = self._allowed(self.conversation.notes)
         start, cost, matched = self._share(notes)
         return self._write(start, cost, notes, matched)
@@ -186,8 +191,8 @@ class _Assembly:
         history, recalled, edit = self.history, self.memory.items, self.edit
         kept = history.messages(start)
         present = {*recalled, *(message.id for message in history.before(start))}
-        left_out = (*history.trimmed(start), *(note.id for note in notes))
-        self.dropped["budget"] += filterfalse(present.__contains__, left_out)
+        self.dropped["budget"] += [item.id for item in history.older(start) + notes if item.id not in present]
+        self.dropped["before_first_user"] += [item.id for item in history.stranded if item.id not in present]
         if not self.request.peek:
             for note in notes:
                 if note.id in matched and note.id in recalled:
@@ -199,6 +204,8 @@ class _Assembly:
             later = [message.content for message in kept if message.shape.role == "system"]
             system = "\n\n".join(filter(None, (*instructions, pinned, *later)))
             messages = [message.message for message in kept if message.shape.role != "system"]
+            if history.needs_opening:
+                messages.insert(0, jsontext.dump({"role": "user", "content": _OPENING}))
         else:
             system, messages = "", [message.message for message in history.leading]
             if pinned:

@@ -6,10 +6,14 @@ Invariants:
   had, so a new message moves the start only when a whole block must go, and an eviction never does.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count, islice
+from operator import attrgetter
 
 from workmem_server.core.conversation import Conversation
-from workmem_server.core.exchanges import Exchange, exchanges
+from workmem_server.core.exchanges import Exchange, all_plain, grouped
 from workmem_server.core.item import Item
 from workmem_server.core.messages import MESSAGE_FRAMING
 
@@ -21,11 +25,11 @@ BLOCK = 0.4
 # Finer marks are used when a block would leave more of the room than this empty.
 _MOST_EMPTY = 0.5
 
+_hidden = attrgetter("hidden")
 
-def _cost(exchange: list[Item]) -> int:
-    if len(exchange) == 1:
-        return exchange[0].tokens + MESSAGE_FRAMING
-    return sum([message.tokens + MESSAGE_FRAMING for message in exchange])
+
+def _tokens(messages: list[Item]) -> int:
+    return sum([message.tokens + MESSAGE_FRAMING for message in messages])
 
 
 def _fault(exchange: Exchange) -> str:
@@ -37,157 +41,172 @@ def _fault(exchange: Exchange) -> str:
 
 
 class History:
-    """A `start` is a place among the exchanges that follow the leading messages and the summary."""
+    """An exchange goes by its first message, its head. A `start` is a place among the heads."""
 
     def __init__(self, conversation: Conversation, omissions: Omissions, *, user_first: bool) -> None:
-        self._omissions = omissions
+        self._omissions, self._user_first = omissions, user_first
         self.unusable: set[str] = set()
+        # The exchanges of more than one message, by the head's id.
+        self._long: dict[str, list[Item]] = {}
         pinned = sum([item.tokens for item in conversation.pinned])
         tokens = conversation.tokens - conversation.note_tokens - pinned
         # Where the transcript ends, on the scale of the marks.
         self._end = conversation.header.shed_tokens + tokens + MESSAGE_FRAMING * len(conversation.messages)
-        usable = self._usable(conversation.messages)
-        first = next((i for i, found in enumerate(usable) if not found[0].shape.leading), len(usable))
-        self.leading = [found[0] for found in usable[:first]]
-        self._exchanges = self._from_first_user(usable[first:]) if user_first else usable[first:]
-        self._user_first = user_first
-        self._take_summary()
-        self._require()
+        # The cost from each head to the end, newest first, as far as it has been needed.
+        self._tails: list[int] = []
 
-    def _usable(self, messages: list[Item]) -> list[list[Item]]:
-        usable = []
-        for exchange in exchanges(messages):
-            items = exchange.items
-            hidden = items[0].hidden if len(items) == 1 else any(message.hidden for message in items)
-            if hidden or not exchange.complete:
-                self._reject(items, _fault(exchange))
+        heads = self._usable(conversation.messages)
+        first = next((place for place, head in enumerate(heads) if not head.shape.leading), len(heads))
+        self.leading, heads = heads[:first], heads[first:]
+        self.leading_cost = _tokens(self.leading)
+        # Messages that cannot be sent because no user message is before them. They can still be quoted.
+        self.stranded: list[Item] = []
+        # With no user message at all, as after a long run of tool calls, the prompt must make one up.
+        self.needs_opening = False
+        if user_first:
+            heads = self._from_first_user(heads)
+
+        # A summary that is the newest user message, or the newest exchange, is required like any other.
+        user = next(
+            (place for place in reversed(range(len(heads))) if heads[place].shape.role == "user"), None
+        )
+        required = {place for place in (user, len(heads) - 1) if place is not None and heads}
+        self.required_cost = sum(self._cost(heads[place]) for place in required)
+        limit = min(required, default=0)
+        first = next((place for place in range(limit) if not heads[place].shape.summary), limit)
+        self._summary, self._heads = heads[:first], heads[first:]
+        self.summary_cost = sum(map(self._cost, self._summary))
+        self._kept_summary: list[Item] = []
+        self._summary_opens = False
+        self._system_run = range(0)
+        self._user = None if user is None else user - first
+
+    def _usable(self, messages: list[Item]) -> list[Item]:
+        if all_plain(messages) and not any(map(_hidden, messages)):
+            return messages
+        heads = []
+        for found in grouped(messages):
+            if isinstance(found, Item):
+                if found.hidden:
+                    self._reject([found], "hidden")
+                else:
+                    heads.append(found)
+            elif found.complete and not any(map(_hidden, found.items)):
+                heads.append(found.items[0])
+                self._long[found.items[0].id] = found.items
             else:
-                usable.append(items)
-        return usable
+                self._reject(found.items, _fault(found))
+        return heads
 
     def _reject(self, exchange: list[Item], reason: str) -> None:
-        self._end -= _cost(exchange)
+        self._end -= _tokens(exchange)
         for message in exchange:
             self._omissions["hidden" if message.hidden else reason].append(message.id)
             self.unusable.add(message.id)
 
-    def _from_first_user(self, usable: list[list[Item]]) -> list[list[Item]]:
-        kept = []
-        for place, exchange in enumerate(usable):
-            role = exchange[0].shape.role
-            if role == "user":
-                return kept + usable[place:]
-            if role == "system":
-                kept.append(exchange)
-            else:
-                self._reject(exchange, "before_first_user")
-        return kept
+    def _from_first_user(self, heads: list[Item]) -> list[Item]:
+        first = next((place for place, head in enumerate(heads) if head.shape.role == "user"), None)
+        if first is None:
+            self.needs_opening = any(head.shape.role != "system" for head in heads)
+            return heads
+        self.stranded = self._whole([head for head in heads[:first] if head.shape.role != "system"])
+        return [head for head in heads[:first] if head.shape.role == "system"] + heads[first:]
 
-    def _take_summary(self) -> None:
-        """The newest user message is never set apart, so that it and what follows it stay required."""
-        found = self._exchanges
-        user = next((i for i in reversed(range(len(found))) if found[i][0].shape.role == "user"), None)
-        limit = len(found) - 1 if user is None else user
-        count = next((i for i in range(limit) if not found[i][0].shape.summary), max(0, limit))
-        self._summary, self._exchanges = found[:count], found[count:]
-        self._user = None if user is None else user - count
-        self.summary_cost = sum(map(_cost, self._summary))
-        self._summary_kept = False
+    def _cost(self, head: Item) -> int:
+        return _tokens(self._long[head.id]) if head.id in self._long else head.tokens + MESSAGE_FRAMING
 
-    def _require(self) -> None:
-        """Finds the latest start, which leaves only the newest user message and the newest exchange."""
-        found = self._exchanges
-        self.shortest = max(0, len(found) - 1)
-        self.leading_cost = sum(message.tokens + MESSAGE_FRAMING for message in self.leading)
-        self.required_cost = sum(
-            _cost(found[i]) for i in {self._user, self.shortest} if i is not None and found
-        )
+    def _whole(self, heads: list[Item]) -> list[Item]:
+        long = self._long
+        return [message for head in heads for message in long.get(head.id) or (head,)] if long else heads
 
     def keep_summary(self) -> None:
-        self._summary_kept = True
+        self._kept_summary = self._summary
+        self._summary_opens = any(head.shape.role == "user" for head in self._summary)
 
-    def _opener(self, start: int) -> int | None:
+    def _opener(self, start: int) -> Item | None:
         """The user message that must go before a history that starts here."""
-        user, found = self._user, self._exchanges
-        if user is None or start == user:
+        user, heads = self._user, self._heads
+        if user is not None and start > user:
+            return heads[user]
+        if not self._lacks_user(start):
             return None
-        if start > user:
-            return user
-        if not self._user_first or found[start][0].shape.role == "user":
-            return None
-        if self._summary_kept and any(exchange[0].shape.role == "user" for exchange in self._summary):
-            return None
-        return next((i for i in reversed(range(start)) if found[i][0].shape.role == "user"), None)
+        return next(
+            (heads[place] for place in reversed(range(start)) if heads[place].shape.role == "user"), None
+        )
 
-    def _opens_badly(self, start: int) -> bool:
-        """Whether it has no opener and needs one, as when the summary was the only one."""
-        if (
-            not self._user_first
-            or self._user is None
-            or start >= self._user
-            or self._opener(start) is not None
-        ):
+    def _lacks_user(self, start: int) -> bool:
+        """Whether the style wants a user message first, and with this start another would be."""
+        if not self._user_first or self._user is None:
             return False
-        roles = (e[0].shape.role for e in (*(self._summary * self._summary_kept), *self._exchanges[start:]))
-        return next(role for role in roles if role != "system") != "user"
+        return not self._summary_opens and start < self._user and self._next_role(start) != "user"
+
+    def _next_role(self, start: int) -> str:
+        """System messages do not count, since that style sets them apart."""
+        role = self._heads[start].shape.role
+        if role != "system":
+            return role
+        if start not in self._system_run:
+            end = next(at for at in count(start) if self._heads[at].shape.role != "system")
+            self._system_run = range(start, end)
+        return self._heads[self._system_run.stop].shape.role
 
     def trim(self, room: int, usual_room: int) -> tuple[int, int]:
         """The start and the cost of the history for this much room, which is at least `required_cost`."""
-        found = self._exchanges
-        # The cost from each exchange to the end, newest first, as far as the room goes.
-        tails, tail = [], 0
-        for exchange in reversed(found):
-            tail += _cost(exchange)
+        heads, tails = self._heads, self._tails
+        if not heads:
+            return 0, 0
+        tail = tails[-1] if tails else 0
+        for head in islice(reversed(heads), len(tails), None):
             if tail > room:
                 break
-            tails.append(tail)
-        if len(tails) == len(found) and not self._opens_badly(0):
-            return 0, tail
-        fitting = self._fitting(tails, room)
-        block = max(1, int(BLOCK * usual_room))
+            tails.append(tail := tail + self._cost(head))
+        earliest = next(self._fitting(room))
+        if earliest[0] == 0:
+            return earliest
+        block = int(BLOCK * usual_room)
         while block:
-            for start, cost, begins, ends in fitting:
+            for start, cost in self._fitting(room):
                 if cost < (1 - _MOST_EMPTY) * room:
                     break
-                if begins // block != ends // block:
+                begins = self._end - tails[len(heads) - 1 - start]
+                if begins // block != (begins + self._cost(heads[start])) // block:
                     return start, cost
+            if earliest[1] < (1 - _MOST_EMPTY) * room:
+                break
             block //= 2
-        return fitting[0][:2]
+        return earliest
 
-    def _fitting(self, tails: list[int], room: int) -> list[tuple[int, int, int, int]]:
-        """Each start that fits, earliest first: its cost, and where its exchange begins and ends."""
-        found, fitting = self._exchanges, []
-        first = len(found) - len(tails)
-        opening, bad = 0, False
-        for start in range(first, len(found)):
-            role, previous = found[start][0].shape.role, found[start - 1][0].shape.role
-            # The opener changes only at a user message.
-            if start == first or role == "user" or previous == "user":
-                opener = self._opener(start)
-                opening = 0 if opener is None else _cost(found[opener])
-                bad = role != "user" and opener is None and self._opens_badly(start)
-            tail = tails[len(found) - 1 - start]
-            if tail + opening <= room and not bad:
-                begins = self._end - tail
-                fitting.append((start, tail + opening, begins, begins + _cost(found[start])))
-        return fitting
+    def _fitting(self, room: int) -> Iterator[tuple[int, int]]:
+        """Each start that fits, earliest first, with its cost."""
+        heads, tails = self._heads, self._tails
+        first = len(heads) - bisect_right(tails, room)
+        # The opener is the latest user message before the start, so it is looked for only once.
+        earlier: Item | None = None
+        if self._user is not None:
+            earlier = next(
+                (heads[at] for at in reversed(range(first)) if heads[at].shape.role == "user"), None
+            )
+        for start in range(first, len(heads)):
+            cost = tails[len(heads) - 1 - start]
+            if self._user is not None and (start > self._user or self._lacks_user(start)):
+                cost = room + 1 if earlier is None else cost + self._cost(earlier)
+            if cost <= room:
+                yield start, cost
+            if heads[start].shape.role == "user":
+                earlier = heads[start]
 
     def sequence_at(self, start: int) -> int:
-        return self._exchanges[start][0].sequence if start else 0
+        return self._heads[start].sequence
 
     def before(self, start: int) -> list[Item]:
         """What the prompt holds from before the start: leading messages, the summary and an opener."""
-        kept = [self.leading, *self._summary] if self._summary_kept else [self.leading]
-        if self._exchanges and (opener := self._opener(start)) is not None:
-            kept.append(self._exchanges[opener])
-        return [message for exchange in kept for message in exchange]
+        opener = self._opener(start)
+        return self.leading + self._whole(self._kept_summary + ([opener] if opener else []))
 
     def messages(self, start: int) -> list[Item]:
         """In the prompt's order, after the leading ones."""
-        recent = [message for exchange in self._exchanges[start:] for message in exchange]
-        return self.before(start)[len(self.leading) :] + recent
+        return self.before(start)[len(self.leading) :] + self._whole(self._heads[start:])
 
-    def trimmed(self, start: int) -> list[str]:
-        """The ids of the messages before the start, an opener's among them."""
-        older = self._exchanges[:start] if self._summary_kept else self._summary + self._exchanges[:start]
-        return [message.id for exchange in older for message in exchange]
+    def older(self, start: int) -> list[Item]:
+        """The messages before the start, whether or not the prompt holds them."""
+        return self._whole(self._summary + self._heads[:start])

@@ -1,0 +1,91 @@
+"""The optional parts, with the real model and a real tokenizer from Hugging Face."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.transcripts import assistant, user
+from workmem_server.core.errors import StartupError
+from workmem_server.engine.models import find_file
+from workmem_server.settings import Settings
+
+MODEL = Settings().embedding_model
+TOKENIZER = "openai-community/gpt2"
+
+
+@pytest.fixture
+def store():
+    return {}
+
+
+def fetched(repository, name):
+    try:
+        return find_file("test", repository, [name], "embeddings")
+    except StartupError as error:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
+
+
+@pytest.fixture
+def model_folder(tmp_path):
+    for name in ("onnx/model.onnx", "tokenizer.json"):
+        (tmp_path / Path(name).name).symlink_to(fetched(MODEL, name))
+    return tmp_path
+
+
+@pytest.mark.parametrize("source", ["default", "folder"])
+def test_the_model_finds_what_shares_no_word(serve, connect, model_folder, source):
+    settings = {"embedding_model": str(model_folder)} if source == "folder" else {}
+    chat = connect(serve(embedding_enabled=True, **settings)).conversation("c")
+    chat.add("Invoice 7731 is overdue")
+    chat.set("pet", "My puppy chewed the sofa")
+    chat.add_messages(
+        [user("I cannot eat peanuts"), *[assistant("The train leaves from platform nine")] * 40]
+    )
+    chat.add_messages([user("Thanks")])
+
+    assert chat.search("dog")[0].item.key == "pet"
+    assert chat.search("7731")[0].item.content == "Invoice 7731 is overdue"
+    assert "I cannot eat peanuts" in chat.assemble("food allergies", 400).text
+    chat.set("pet", "The quarterly tax return")
+    chat.add("A labrador barked all night. " * 2000)
+    assert [hit.item.content[:10] for hit in chat.search("dog", limit=1)] == ["A labrador"]
+    assert not any(item.embedding for item in chat.items())
+
+
+def test_a_missing_or_broken_model_stops_the_start(serve, model_folder):
+    def refused(cause, **settings):
+        with pytest.raises(StartupError, match=cause):
+            serve(**settings)
+
+    refused(
+        "embedding_model: there is no folder",
+        embedding_enabled=True,
+        embedding_model=str(model_folder / "no"),
+    )
+    here = {"embedding_enabled": True, "embedding_model": str(model_folder)}
+    (model_folder / "model.onnx").unlink()
+    refused("holds no onnx/model.onnx or model.onnx", **here)
+    (model_folder / "model.onnx").write_text("not a model")
+    refused("is not an ONNX sentence model", **here)
+    refused("tokenizer: .* is not a tokenizer.json", tokenizer=str(model_folder / "model.onnx"))
+
+
+def test_a_named_tokenizer_counts_exactly_and_prompts_stay_within_it(serve, connect):
+    tokenizers = pytest.importorskip("tokenizers")
+    reference = tokenizers.Tokenizer.from_file(str(fetched(TOKENIZER, "tokenizer.json"))).compile()
+    chat = connect(serve(tokenizer=TOKENIZER)).conversation("c")
+
+    def count(text):
+        return len(reference.encode(text).ids)
+
+    for text in ("Hello, world", "日本語の文章です", "word " * 3000):
+        assert chat.add(text).tokens == count(text)
+    assert chat.add("<|endoftext|>").tokens > count("<|endoftext|>") == 1
+
+    chat.add("Allergic to <nuts>\n\n", pinned=True, category="facts")
+    chat.add_messages([user(f"Parcel {number} went to\n\nOslo") for number in range(100)])
+    for budget in (60, 300, 700):
+        prompt = chat.assemble("parcel 7", budget)
+        recount = 3 + sum(4 + count(message["content"]) for message in prompt.messages)
+        assert 0.9 * prompt.tokens <= recount <= prompt.tokens <= budget
