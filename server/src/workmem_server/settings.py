@@ -200,6 +200,11 @@ class Settings(BaseModel):
     max_namespace_watchers: Annotated[Positive | None, OR_NONE] = setting(
         None, "Each namespace: most watches on one replica."
     )
+    max_namespace_overhead: Annotated[Size | None, OR_NONE] = setting(
+        None,
+        "Each namespace: most memory for the records of conversations, items, locks and recent writes. "
+        "By default 4 x max_namespace_bytes + 16MiB, if that is set.",
+    )
     max_event_bytes: Size = setting(_LIMITS.max_event_bytes, "Each namespace: size of the event log.")
     event_retention: Duration = setting(_LIMITS.event_retention / SECOND, "How long events are kept.")
     max_marked_bytes: Size = setting(_LIMITS.max_marked_bytes, "Each namespace: queue quota for marks.")
@@ -215,7 +220,10 @@ class Settings(BaseModel):
         return values
 
     def limits(self) -> Limits:
-        return Limits(**self._in_core_units(field.name for field in fields(Limits)))
+        values = self._in_core_units(field.name for field in fields(Limits))
+        if self.max_namespace_overhead is None and self.max_namespace_bytes is not None:
+            values["max_namespace_overhead"] = 4 * self.max_namespace_bytes + 16 * MIB
+        return Limits(**values)
 
     def index_bytes(self) -> int:
         return self.max_index_bytes or self.max_memory // 4

@@ -25,6 +25,8 @@ class Tally:
     evicted: int = 0
     promoted: int = 0
     promotions_dropped: int = 0
+    # The sum of `Conversation.overhead`.
+    overhead: int = 0
 
     def add(self, other: "Tally") -> None:
         self.count += other.count
@@ -36,6 +38,7 @@ class Tally:
         self.evicted += other.evicted
         self.promoted += other.promoted
         self.promotions_dropped += other.promotions_dropped
+        self.overhead += other.overhead
 
 
 @dataclass(slots=True)

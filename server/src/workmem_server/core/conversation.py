@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 
 from workmem_server.core.context import Context
-from workmem_server.core.item import Item, Lane
+from workmem_server.core.item import ITEM_OVERHEAD, Item, Lane
 from workmem_server.core.policy import Overrides
 from workmem_server.core.times import NEVER, SECOND
 
@@ -24,6 +24,7 @@ RECEIPT_WINDOW = 60 * SECOND
 _RECEIPT_SLACK = 5 * SECOND
 # An empty conversation, with its places in a store's indexes.
 _OVERHEAD = 1800
+_WAITER_OVERHEAD = 300
 
 by_sequence = attrgetter("sequence")
 _by_deadline = attrgetter("expires_at", "sequence")
@@ -101,6 +102,7 @@ class Conversation:
         "note_tokens",
         "notes",
         "pinned",
+        "receipt_footprint",
         "receipts",
         "receipts_due",
         "store_state",
@@ -123,7 +125,7 @@ class Conversation:
         self.receipts: dict[str, Receipt] = {}
         self.receipts_due = NEVER
         self.views: dict[str, View] = {}
-        self.tokens = self.note_tokens = self.bytes = 0
+        self.tokens = self.note_tokens = self.bytes = self.receipt_footprint = 0
         self.embedded = self.embedding_bytes = 0
         # About how much memory all this takes, views aside.
         self.footprint = _OVERHEAD
@@ -151,6 +153,11 @@ class Conversation:
     @property
     def empty(self) -> bool:
         return not self.items and self.context is None
+
+    def overhead(self) -> int:
+        """What it takes beside its `bytes`, whether or not it exists. The same on every replica."""
+        waiting = len(self.header.waiters) * _WAITER_OVERHEAD
+        return _OVERHEAD + len(self.items) * ITEM_OVERHEAD + self.receipt_footprint + waiting
 
     def created_range(self) -> tuple[int, int] | None:
         """When the oldest and the newest item were created. Within a lane, that follows the sequence."""
@@ -246,10 +253,12 @@ class Conversation:
         """After removing receipts, call `schedule_receipts`."""
         old = self.receipts.pop(request_id, None)
         if old is not None:
-            self.footprint -= old.footprint()
+            self.footprint -= (footprint := old.footprint())
+            self.receipt_footprint -= footprint
         if new is not None:
             self.receipts[request_id] = new
-            self.footprint += new.footprint()
+            self.footprint += (footprint := new.footprint())
+            self.receipt_footprint += footprint
             self.receipts_due = min(self.receipts_due, new.time + RECEIPT_WINDOW + _RECEIPT_SLACK)
         return old
 

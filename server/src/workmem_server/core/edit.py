@@ -30,6 +30,7 @@ class Edit:
         "overrides",
         "policy",
         "response_bytes",
+        "restarts_idle",
         "revision",
         "rules",
         "usage",
@@ -54,12 +55,15 @@ class Edit:
         # The revision that this change has, if it turns out to need one.
         self.revision = self.now if self.now > header.revision else header.revision + 1
         self.adds = self.cleared = False
+        # Every write does, but a restore, which brings its own idle deadline.
+        self.restarts_idle = True
         self._marked_bytes = self._promoted_bytes = self.response_bytes = 0
         self._before = (
             len(conversation.items),
             conversation.tokens,
             conversation.bytes,
             conversation.footprint,
+            conversation.overhead() if header.time else 0,
         )
 
     def revise(self) -> None:
@@ -220,12 +224,13 @@ class Edit:
         if not change.durable:
             conversation.header = change.header
             return change
-        count, tokens, size, footprint = self._before
+        count, tokens, size, footprint, overhead = self._before
         tally = change.tally
         tally.count = len(conversation.items) - count
         tally.tokens = conversation.tokens - tokens
         tally.bytes = conversation.bytes - size
         tally.conversations = header.exists - change.header.exists
+        tally.overhead = (0 if change.dispose else conversation.overhead()) - overhead
         change.footprint = conversation.footprint - footprint
         header.time = self.now
         header.stored += tally.stored

@@ -12,7 +12,7 @@ from msgspec import Struct
 from workmem_server.core.times import NEVER
 
 # An item's struct, its numbers, its id and its places in the conversation's indexes.
-_OVERHEAD = 560
+ITEM_OVERHEAD = 560
 
 
 class Lane(IntEnum):
@@ -89,5 +89,5 @@ class Item(Struct, frozen=True, gc=False, array_like=True):
     def footprint(self) -> int:
         """About how much memory it takes. Python keeps text at up to 4 bytes a character."""
         if self.message:
-            return _OVERHEAD + self.content.__sizeof__() + max(self.size, self.message.__sizeof__())
-        return _OVERHEAD + max(self.size, self.content.__sizeof__())
+            return ITEM_OVERHEAD + self.content.__sizeof__() + max(self.size, self.message.__sizeof__())
+        return ITEM_OVERHEAD + max(self.size, self.content.__sizeof__())

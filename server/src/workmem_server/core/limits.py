@@ -33,6 +33,7 @@ class Limits:
     max_namespace_bytes: int | None = None
     max_namespace_conversations: int | None = None
     max_namespace_watchers: int | None = None
+    max_namespace_overhead: int | None = None
     max_event_bytes: int = 64 * MIB
     event_retention: int = 900 * SECOND
     max_marked_bytes: int = 64 * MIB

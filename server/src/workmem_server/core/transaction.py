@@ -84,6 +84,8 @@ def apply(
         else:
             results, revision = _run(edit, transaction, writes)
         change = edit.finish()
+        if rules.limits.max_namespace_overhead is not None and change.tally.overhead > 0:
+            _check_overhead(edit, rules.limits.max_namespace_overhead)
         if edit.adds:
             _check_quotas(edit, change)
     except BaseException:
@@ -117,7 +119,8 @@ def _run(edit: Edit, transaction: Transaction, writes: bool) -> tuple[list[Any],
         return results, conversation.revision
     if header.exists:
         enforce_bounds(edit)
-        header.idle_at, header.idle = deadline(edit.now, edit.policy.idle_ttl), False
+        if edit.restarts_idle:
+            header.idle_at, header.idle = deadline(edit.now, edit.policy.idle_ttl), False
         edit.change.durable = True
         if edit.cleared and conversation.empty and not header.overrides:
             edit.end()
@@ -147,6 +150,18 @@ def _replay(edit: Edit, transaction: Transaction, receipt: Receipt) -> list[Any]
 
 def reused_request_id() -> Failure:
     return invalid("request_id", "was used for a different request in the last 60 s")
+
+
+def _check_overhead(edit: Edit, maximum: int) -> None:
+    """Locks, receipts and tiny items take memory that neither bytes nor conversations count."""
+    added = edit.change.tally
+    if added.count < 0 or added.bytes < 0 or added.conversations < 0:
+        return
+    # A write that leaves only its receipt, such as keep_alive, still works in a namespace full of data.
+    allowed = maximum if edit.adds or not edit.header.exists else maximum + maximum // 4
+    if (total := edit.usage.tally.overhead + added.overhead) > allowed:
+        what = f"would keep {total:,} bytes of records of its conversations, items, locks and recent writes"
+        raise over_limit("namespace", what, "max_namespace_overhead", maximum)
 
 
 def _check_quotas(edit: Edit, change: Change) -> None:

@@ -155,5 +155,7 @@ def _reserve(usage: Usage, plan: Plan, sign: int) -> None:
         usage.tally.bytes += sign * added.bytes
     if added.conversations > 0:
         usage.tally.conversations += sign * added.conversations
+    if added.overhead > 0:
+        usage.tally.overhead += sign * added.overhead
     usage.marked_bytes += sign * plan.marked_bytes
     usage.promoted_bytes += sign * plan.promoted_bytes

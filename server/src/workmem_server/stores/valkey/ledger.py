@@ -30,9 +30,13 @@ class Sums(Struct, frozen=True, gc=False, array_like=True):
     marked_bytes: int = 0
     promoted_bytes: int = 0
     queue_oldest: int = 0
+    # These two are for the scripts alone.
+    until: int = 0
+    endless: int = 0
+    overhead: int = 0
 
     def tally(self) -> Tally:
-        return Tally(*msgspec.structs.astuple(self)[:9])
+        return Tally(*msgspec.structs.astuple(self)[:9], self.overhead)
 
 
 NOTHING = Sums()
@@ -82,6 +86,7 @@ class Ledger:
         tally.evicted += new.evicted - old.evicted
         tally.promoted += new.promoted - old.promoted
         tally.promotions_dropped += new.promotions_dropped - old.promotions_dropped
+        tally.overhead += new.overhead - old.overhead
         usage.marked_bytes += new.marked_bytes - old.marked_bytes
         usage.promoted_bytes += new.promoted_bytes - old.promoted_bytes
         account.log_bytes += new.log_bytes - old.log_bytes

@@ -46,7 +46,14 @@ def make_plan(
     header, due = conversation.header, conversation.sweep_due()
     count = len(conversation.items)
     marks = Marks(
-        count, conversation.tokens, conversation.bytes, int(header.exists), due, history_from, endless
+        count,
+        conversation.tokens,
+        conversation.bytes,
+        int(header.exists),
+        due,
+        history_from,
+        endless,
+        conversation.overhead(),
     )
     writes += ("t", token, "m", pack(marks))
     durable = [change for change in changes if change.durable]
@@ -83,6 +90,7 @@ def make_plan(
     sums = (
         *(tally.count, tally.tokens, tally.bytes, tally.conversations),
         *(tally.stored, tally.expired, tally.evicted, tally.promoted, tally.promotions_dropped),
+        tally.overhead,
     )
     log = (limits.max_event_bytes, limits.event_retention // SECOND + BACKSTOP)
     writes.insert(

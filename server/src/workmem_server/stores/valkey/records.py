@@ -43,6 +43,8 @@ class Marks(Struct, frozen=True, gc=False, array_like=True):
     history_from: int = 1
     # Items that never expire, not even when the conversation goes idle.
     endless: int = 0
+    # Its share of this sum too.
+    overhead: int = 0
 
 
 class Copy:

@@ -34,6 +34,7 @@ if not space then return {0} end
 local tally, life, due, oldest, newest, purge, entries, handovers, log_cap, payload_life = unpack(plan, 3)
 local base, sums = space.base, space.sums
 for place = 1, 9 do sums[place] = sums[place] + tally[place] end
+sums[OVERHEAD] = sums[OVERHEAD] + tally[10]
 
 -- `life` is in seconds; 0 is for ever, and -1 disposes of the conversation.
 local new_expiry = life > 0 and backstop(life) or life

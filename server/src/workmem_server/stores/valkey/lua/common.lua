@@ -10,7 +10,7 @@ local DAY = 86400
 local COUNT, TOKENS, BYTES, CONVERSATIONS = 1, 2, 3, 4
 local HEAD, FLOOR, LOG_BYTES, LOG_OLDEST = 10, 11, 12, 13
 local DEPTH, MARKED_BYTES, PROMOTED_BYTES, QUEUE_OLDEST = 14, 15, 16, 17
-local UNTIL, ENDLESS = 18, 19
+local UNTIL, ENDLESS, OVERHEAD = 18, 19, 20
 
 -- Lua's own conversion would round a time in microseconds.
 local function int(number)
@@ -37,7 +37,8 @@ end
 local function open(partition, namespace)
   local base = partition .. namespace .. ':'
   local packed = call('GET', base .. 'sums')
-  local sums = packed and cmsgpack.unpack(packed) or {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+  local sums = packed and cmsgpack.unpack(packed) or
+    {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
   return {partition = partition, namespace = namespace, base = base, sums = sums, packed = packed,
           endless = sums[ENDLESS] > 0}
 end
