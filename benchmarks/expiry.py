@@ -61,9 +61,7 @@ async def _storm(client: workmem.AsyncClient, address: str) -> None:
             await _fill(chat, [start - time.time() + _OVER * number / each for number in range(each)])
         arrivals = asyncio.gather(*(_lags(events, each) for events in watches))
         lags = [lag for lags in await asyncio.wait_for(arrivals, 120) for lag in lags]
-        print(
-            f"       {len(lags):,} expiries, median lag {median(lags):.2f} s, beside {load.get(60):,.0f} writes/s"
-        )
+        print(f"       median lag {median(lags):.2f} s, beside {load.get(60):,.0f} writes a second")
     target(f"the latest of {_ITEMS:,} due over {_OVER} s, {_WATCHERS} watchers", max(lags), " s", at_most=1)
 
 

@@ -26,6 +26,4 @@ async def run(options: Options) -> None:
     target("read p99", p99(samples["read"]) * 1e3, " ms", at_most=2)
     target("write p99", p99(samples["write"]) * 1e3, " ms", at_most=5)
     target("longest pause, filling included", pauses["wall"] * 1e3, " ms", at_most=50)
-    print(
-        f"       in CPU time: {pauses['cpu'] * 1e3:.1f} ms; longest garbage collection {pauses['gc'] * 1e3:.1f} ms"
-    )
+    print(f"       in CPU time: {pauses['cpu'] * 1e3:.1f} ms; longest collection {pauses['gc'] * 1e3:.1f} ms")

@@ -47,7 +47,7 @@ async def run(options: Options) -> None:
     costs: Samples = defaultdict(list)
     async with AsyncExitStack() as stack:
         works, servers, valkey = await _set_up(stack)
-        valkey_process = psutil.Process(valkey.node.command("INFO", "server")["process_id"])
+        valkey_process = psutil.Process(valkey.node.process.pid)
         meters = {name: {name: each.cpu} for name, each in servers.items()}
         meters[VALKEY]["Valkey itself"] = lambda: sum(valkey_process.cpu_times()[:2])
         # Round 0 warms up. The peers take turns within each round, so that noise falls on all of them.

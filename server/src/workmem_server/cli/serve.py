@@ -12,6 +12,7 @@ import workmem
 import workmem_server
 from workmem_server.api.server import Server
 from workmem_server.api.telemetry.export import exporting
+from workmem_server.cli.collector import short_collections
 from workmem_server.cli.config import flag_name, load_settings
 from workmem_server.cli.logs import configure_logging, held_back
 from workmem_server.core.errors import StartupError
@@ -82,7 +83,7 @@ async def _serve(settings: Settings) -> None:
         except NotImplementedError:  # Windows
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
     server = Server(settings)
-    with exporting(server.telemetry):
+    with exporting(server.telemetry), short_collections():
         async with server:
             click.echo(f"workmem is serving gRPC on {server.target}")
             if server.http_url:
