@@ -127,6 +127,7 @@ class Settings(BaseModel):
     max_memory: Size = setting(1024 * MIB, "Memory for data. On Valkey it bounds only this replica's cache.")
     key_prefix: str = setting("workmem", "Starts every Valkey key, so that deployments can share a server.")
     wait_replicas: Count = setting(0, "Valkey replicas that must have a write before it is acknowledged.")
+    store_timeout: Duration = setting(3.0, "Time that a Valkey node may be silent before calls to it fail.")
     cleanup_interval: Duration = setting(0.1, "Time between sweeps for what has expired.")
     progress_interval: Duration = setting(10.0, "Time between progress cursors on an idle watch.")
     shutdown_timeout: Duration = setting(4.0, "Time that calls in flight get to finish after SIGTERM.")

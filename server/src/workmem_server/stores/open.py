@@ -20,4 +20,5 @@ def make_store(settings: Settings, limits: Limits, clock: Clock | None) -> Store
         clock=clock,
         key_prefix=settings.key_prefix,
         wait_replicas=settings.wait_replicas,
+        timeout=settings.store_timeout,
     )
