@@ -6,6 +6,8 @@ with workmem.Client("127.0.0.1:50051") as client:
     prompt = chat.assemble(query="What can't I eat?", max_tokens=4000)
 """
 
+from workmem import asyncio_tools, trinkets
+from workmem.auto_memory import AutoMemory
 from workmem.client import AsyncClient, Client
 from workmem.conversation import AsyncConversation, AsyncHeldConversation, Conversation, HeldConversation
 from workmem.errors import (
@@ -38,10 +40,12 @@ from workmem.results import (
     Prompt,
     Stats,
 )
+from workmem.snapshot import Restored, Snapshot, SnapshotItem
 from workmem.tls import TLS
 from workmem.transaction import AsyncTransaction, Pending, Transaction
 from workmem.types import NEVER, Cause, Duration, EventKind, Eviction, ItemOptions, Lane, Never
 from workmem.watch import AsyncWatch, Watch
+from workmem.working_memory import WorkingMemory
 
 __version__ = "0.1.0"
 
@@ -54,6 +58,7 @@ __all__ = [
     "AsyncTransaction",
     "AsyncWatch",
     "AuthError",
+    "AutoMemory",
     "BudgetError",
     "Cause",
     "Claim",
@@ -87,9 +92,15 @@ __all__ = [
     "Pending",
     "Policy",
     "Prompt",
+    "Restored",
+    "Snapshot",
+    "SnapshotItem",
     "Stats",
     "Transaction",
     "UnavailableError",
     "Watch",
+    "WorkingMemory",
     "WorkmemError",
+    "asyncio_tools",
+    "trinkets",
 ]

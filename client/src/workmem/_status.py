@@ -17,6 +17,7 @@ _BY_REASON: dict[str, type[errors.WorkmemError]] = {
     "SEQUENCE_MISMATCH": errors.ConflictError,
     "MESSAGE_GONE": errors.ConflictError,
     "KEY_IN_OTHER_LANE": errors.ConflictError,
+    "CONVERSATION_EXISTS": errors.ConflictError,
     "LIMIT_EXCEEDED": errors.LimitError,
     "STORE_FULL": errors.LimitError,
     "BUDGET_TOO_SMALL": errors.BudgetError,
@@ -48,7 +49,7 @@ _REASON_BY_CODE: dict[int, str] = {
 # gRPC tells these cases apart only in its text. Should the text change, the SDK errs on the safe
 # side: it says that a write may have applied, or reports a failure that it could have retried.
 _NEVER_SENT = ("failed to connect to all addresses", "DNS resolution failed", "errors resolving")
-_CONNECTION_BROKE = ("Stream removed", "RST_STREAM", "Too many pings")
+_CONNECTION_BROKE = ("Stream removed", "RST_STREAM", "Too many pings", "Internal error from Core")
 
 
 def from_status(status: Status) -> errors.WorkmemError:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,12 +13,14 @@ from workmem._methods import Awaiting, Blocking, Flow, flow
 from workmem._operations import Operations
 from workmem._operations.call import MORE, Call, Reader, unique_id
 from workmem._transport.asynchronous import raise_later
-from workmem._transport.request import TRANSACT, Request, backoff
+from workmem._transport.request import IMPORT, TRANSACT, Request, backoff
 from workmem.errors import ConflictError, ContextUpdateError, WorkmemError, also
 from workmem.policy import Policy, given_fields, write_policy
 from workmem.results import ConversationContext
+from workmem.snapshot import Restored, Snapshot, import_parts
 from workmem.transaction import AsyncTransaction, Transaction
 from workmem.types import ConversationId, Duration
+from workmem.v1.snapshot_pb2 import ImportConversationResponse, ImportStart
 from workmem.v1.transaction_pb2 import TransactRequest
 
 if TYPE_CHECKING:
@@ -84,6 +86,33 @@ class _Handle(Operations):
                     raise
             conflicts += 1
             yield self._transport.sleep(wait)
+
+    @flow
+    def restore(
+        self,
+        source: Snapshot | Iterable[object],
+        *,
+        replace: bool = False,
+        shift_times: bool = False,
+        request_id: str | None = None,
+    ) -> Flow[Restored]:
+        """Fill the conversation from a snapshot or a list of messages: all or nothing, evicting nothing.
+
+        Raises ConflictError if it holds anything, unless `replace=True`. What has fallen due since the
+        snapshot was taken expires, unless `shift_times=True` moves every time forward by its age.
+        """
+        start = ImportStart(
+            conversation_id=self.id,
+            request_id=unique_id() if request_id is None else check.required_name("request_id", request_id),
+            write_options=TransactRequest.FromString(self._write_options).write_options,
+            replace=check.flag("replace", replace),
+            shift_times=check.flag("shift_times", shift_times),
+        )
+        return self._import(Request(IMPORT, import_parts(start, source), self._timeout, True))
+
+    def _import(self, request: Request) -> Flow[Restored]:
+        reply = ImportConversationResponse.FromString((yield self._transport.call(request)))
+        return Restored(reply.count, reply.expired, reply.kept_ids, list(reply.raised))
 
 
 def _encode(policy: Policy | None, fencing_token: int) -> bytes:

@@ -45,3 +45,4 @@ class Operations:
     clear = operation(conversation.clear)
     keep_alive = operation(conversation.keep_alive)
     stats = operation(conversation.stats)
+    snapshot = operation(conversation.snapshot)

@@ -9,6 +9,7 @@ from workmem._enums import LANES
 from workmem._operations.call import Call, Reader
 from workmem.policy import Policy, given_fields, read_policy, write_policy
 from workmem.results import ConversationStats, read_conversation_stats
+from workmem.snapshot import Snapshot, read_snapshot
 from workmem.types import Lane, PolicyFields
 
 
@@ -76,3 +77,10 @@ def stats(call: Call, /) -> Reader[ConversationStats]:
     """What the conversation holds and has held, and its revision. All zero if it is absent."""
     call.read().get_conversation_stats.SetInParent()
     return lambda result: read_conversation_stats(result.get_conversation_stats)
+
+
+def snapshot(call: Call, /) -> Reader[Snapshot | None]:
+    """The whole conversation at one moment, for `restore`; None if it is absent. It is not an access."""
+    call.batchable = False
+    call.read().export_conversation.SetInParent()
+    return lambda result: read_snapshot(result.export_conversation)

@@ -15,7 +15,7 @@ from workmem._status import unavailable
 from workmem._transport import batch
 from workmem._transport.base import Signal, Stream, Transport
 from workmem._transport.endpoints import Endpoints
-from workmem._transport.request import WATCH, Request, current_trace
+from workmem._transport.request import WATCH, Request, current_trace, method_of
 from workmem._transport.task_batcher import TaskBatcher
 from workmem.errors import UnavailableError, WorkmemError
 from workmem.v1.event_pb2 import WatchResponse
@@ -53,7 +53,7 @@ class _Link:
                 else grpc.aio.insecure_channel(target, endpoints.options)
             )
         channel = self._channels[index]
-        method = channel.unary_stream(path) if path == WATCH else channel.unary_unary(path)
+        method = method_of(channel, path)
         self._methods[index, path] = method
         return method
 

@@ -17,7 +17,7 @@ from workmem._status import from_rpc_error, unavailable
 from workmem._transport import batch
 from workmem._transport.base import Signal, Stream, Transport
 from workmem._transport.endpoints import Endpoints
-from workmem._transport.request import WATCH, Request, current_trace
+from workmem._transport.request import WATCH, Request, current_trace, method_of
 from workmem._transport.thread_batcher import ThreadBatcher
 from workmem.errors import UnavailableError, WorkmemError, invalid
 from workmem.v1.event_pb2 import WatchResponse
@@ -74,7 +74,7 @@ class BlockingTransport(Transport):
                     else grpc.insecure_channel(target, endpoints.options)
                 )
             channel = self._channels[index]
-            method = channel.unary_stream(path) if path == WATCH else channel.unary_unary(path)
+            method = method_of(channel, path)
             self._methods[index, path] = method
             return method
 

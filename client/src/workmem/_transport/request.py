@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import sys
 from time import monotonic
+from typing import Any
 
 from workmem._status import unavailable
 from workmem.errors import UnavailableError, WorkmemError
@@ -13,6 +14,7 @@ SERVICE = "/workmem.v1.WorkmemService/"
 TRANSACT = SERVICE + "Transact"
 BATCH = SERVICE + "Batch"
 WATCH = SERVICE + "Watch"
+IMPORT = SERVICE + "ImportConversation"
 
 # A receipt lasts 60 s. The rest is left for a repeated write to get there.
 RETRY_WINDOW = 50.0
@@ -22,6 +24,14 @@ _jitter = random.SystemRandom()  # Leaves the sequence of a program that seeded 
 
 def backoff(failures: int, first: float = 0.02, longest: float = 0.5) -> float:
     return min(first * 2.0 ** min(failures, 16), longest) * _jitter.uniform(0.5, 1)
+
+
+def method_of(channel: Any, path: str) -> Any:
+    """What to call for this RPC, on a channel of either gRPC API."""
+    if path == IMPORT:
+        send = channel.stream_unary(path)
+        return lambda parts, *args, **kwargs: send(iter(parts), *args, **kwargs)
+    return channel.unary_stream(path) if path == WATCH else channel.unary_unary(path)
 
 
 def current_trace() -> tuple[tuple[str, str], ...]:
@@ -52,7 +62,8 @@ class Request:
         "writes",
     )
 
-    def __init__(self, method: str, payload: bytes, timeout: float, writes: bool) -> None:
+    def __init__(self, method: str, payload: Any, timeout: float, writes: bool) -> None:
+        """`payload` is bytes, or for an import a tuple of them."""
         self.method = method
         self.payload = payload
         self.timeout = timeout

@@ -66,6 +66,8 @@ class _ErrorReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 17
     """INTERNAL. A fault in the server, which has logged it."""
+    ERROR_REASON_CONVERSATION_EXISTS: _ErrorReason.ValueType  # 18
+    """ALREADY_EXISTS. An import found items or a context, and replace was not set."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """The stable cause of a failure. ErrorInfo.reason holds the name without its
@@ -113,6 +115,8 @@ same request_id.
 """
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 17
 """INTERNAL. A fault in the server, which has logged it."""
+ERROR_REASON_CONVERSATION_EXISTS: ErrorReason.ValueType  # 18
+"""ALREADY_EXISTS. An import found items or a context, and replace was not set."""
 Global___ErrorReason: typing_extensions.TypeAlias = ErrorReason
 
 @typing.final

@@ -12,6 +12,7 @@ from workmem.v1 import lock_pb2 as workmem_dot_v1_dot_lock__pb2
 from workmem.v1 import message_pb2 as workmem_dot_v1_dot_message__pb2
 from workmem.v1 import policy_pb2 as workmem_dot_v1_dot_policy__pb2
 from workmem.v1 import recall_pb2 as workmem_dot_v1_dot_recall__pb2
+from workmem.v1 import snapshot_pb2 as workmem_dot_v1_dot_snapshot__pb2
 from workmem.v1 import transaction_pb2 as workmem_dot_v1_dot_transaction__pb2
 
 GRPC_GENERATED_VERSION = '1.71.2'
@@ -178,6 +179,16 @@ class WorkmemServiceStub(object):
                 '/workmem.v1.WorkmemService/MarkForConsolidation',
                 request_serializer=workmem_dot_v1_dot_consolidation__pb2.MarkForConsolidationRequest.SerializeToString,
                 response_deserializer=workmem_dot_v1_dot_consolidation__pb2.MarkForConsolidationResponse.FromString,
+                _registered_method=True)
+        self.ExportConversation = channel.unary_unary(
+                '/workmem.v1.WorkmemService/ExportConversation',
+                request_serializer=workmem_dot_v1_dot_snapshot__pb2.ExportConversationRequest.SerializeToString,
+                response_deserializer=workmem_dot_v1_dot_snapshot__pb2.ExportConversationResponse.FromString,
+                _registered_method=True)
+        self.ImportConversation = channel.stream_unary(
+                '/workmem.v1.WorkmemService/ImportConversation',
+                request_serializer=workmem_dot_v1_dot_snapshot__pb2.ImportConversationRequest.SerializeToString,
+                response_deserializer=workmem_dot_v1_dot_snapshot__pb2.ImportConversationResponse.FromString,
                 _registered_method=True)
         self.Transact = channel.unary_unary(
                 '/workmem.v1.WorkmemService/Transact',
@@ -433,6 +444,20 @@ class WorkmemServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExportConversation(self, request, context):
+        """Reads a whole conversation from one snapshot.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ImportConversation(self, request_iterator, context):
+        """Writes a whole conversation of any size, all or nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Transact(self, request, context):
         """Runs several operations on one conversation, all or nothing.
         """
@@ -646,6 +671,16 @@ def add_WorkmemServiceServicer_to_server(servicer, server):
                     servicer.MarkForConsolidation,
                     request_deserializer=workmem_dot_v1_dot_consolidation__pb2.MarkForConsolidationRequest.FromString,
                     response_serializer=workmem_dot_v1_dot_consolidation__pb2.MarkForConsolidationResponse.SerializeToString,
+            ),
+            'ExportConversation': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExportConversation,
+                    request_deserializer=workmem_dot_v1_dot_snapshot__pb2.ExportConversationRequest.FromString,
+                    response_serializer=workmem_dot_v1_dot_snapshot__pb2.ExportConversationResponse.SerializeToString,
+            ),
+            'ImportConversation': grpc.stream_unary_rpc_method_handler(
+                    servicer.ImportConversation,
+                    request_deserializer=workmem_dot_v1_dot_snapshot__pb2.ImportConversationRequest.FromString,
+                    response_serializer=workmem_dot_v1_dot_snapshot__pb2.ImportConversationResponse.SerializeToString,
             ),
             'Transact': grpc.unary_unary_rpc_method_handler(
                     servicer.Transact,
@@ -1377,6 +1412,60 @@ class WorkmemService(object):
             '/workmem.v1.WorkmemService/MarkForConsolidation',
             workmem_dot_v1_dot_consolidation__pb2.MarkForConsolidationRequest.SerializeToString,
             workmem_dot_v1_dot_consolidation__pb2.MarkForConsolidationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportConversation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/workmem.v1.WorkmemService/ExportConversation',
+            workmem_dot_v1_dot_snapshot__pb2.ExportConversationRequest.SerializeToString,
+            workmem_dot_v1_dot_snapshot__pb2.ExportConversationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportConversation(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/workmem.v1.WorkmemService/ImportConversation',
+            workmem_dot_v1_dot_snapshot__pb2.ImportConversationRequest.SerializeToString,
+            workmem_dot_v1_dot_snapshot__pb2.ImportConversationResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,12 +1,13 @@
 """The one way from an edge into the Service, so that every call is measured and traced once."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, NoReturn
 
-from workmem.v1 import event_pb2
+from workmem.v1 import event_pb2, snapshot_pb2
 from workmem_server.api.access import Access
 from workmem_server.api.caller import Caller
+from workmem_server.api.imports import Imports
 from workmem_server.api.service import Service
 from workmem_server.api.telemetry.calls import OK, operation_of, status_of
 
@@ -14,6 +15,7 @@ from workmem_server.api.telemetry.calls import OK, operation_of, status_of
 class Dispatcher:
     def __init__(self, service: Service, access: Access) -> None:
         self._service, self._access, self._calls = service, access, service.calls
+        self._imports = Imports(service.engine)
 
     async def call(
         self, name: str, caller: Caller, request: Any, traceparent: str = "", tracestate: str = ""
@@ -35,6 +37,23 @@ class Dispatcher:
             calls.count_retrieved(response, name)
             calls.record(operation, OK, began, caller.namespace, traceparent, tracestate)
         return response
+
+    async def import_conversation(
+        self,
+        caller: Caller,
+        parts: AsyncIterator[snapshot_pb2.ImportConversationRequest],
+        traceparent: str = "",
+        tracestate: str = "",
+    ) -> snapshot_pb2.ImportConversationResponse:
+        status, began = OK, time.perf_counter()
+        try:
+            async with self._access.until_revoked(caller):
+                return await self._imports.run(caller, parts)
+        except BaseException as error:
+            status = status_of(error)
+            raise
+        finally:
+            self._calls.record("ImportConversation", status, began, caller.namespace, traceparent, tracestate)
 
     async def watch(
         self,

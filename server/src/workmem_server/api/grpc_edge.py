@@ -1,6 +1,8 @@
 """Serves the Service over gRPC."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import grpc
@@ -9,7 +11,7 @@ from google.protobuf.message_factory import GetMessageClass
 from grpc_health.v1 import health
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from workmem.v1 import event_pb2
+from workmem.v1 import event_pb2, snapshot_pb2
 from workmem_server.api.access import Access
 from workmem_server.api.caller import NAMESPACE_HEADER, Caller
 from workmem_server.api.dispatch import Dispatcher
@@ -20,6 +22,8 @@ from workmem_server.engine.engine import internal_failure
 
 # Requests are parsed here and not by gRPC, so that a malformed or oversized one gets a proper error.
 Context = grpc.aio.ServicerContext[bytes, bytes]
+
+_DRAIN_SECONDS = 2
 
 
 class GrpcEdge:
@@ -32,7 +36,8 @@ class GrpcEdge:
 
     def add_to(self, server: grpc.aio.Server) -> None:
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            "Watch": grpc.unary_stream_rpc_method_handler(self._watch)
+            "Watch": grpc.unary_stream_rpc_method_handler(self._watch),
+            "ImportConversation": grpc.stream_unary_rpc_method_handler(self._import),
         }
         for name in self._service.methods:
             request_class = GetMessageClass(DESCRIPTOR.methods_by_name[name].input_type)
@@ -84,6 +89,20 @@ class GrpcEdge:
         except Exception as error:
             await _abort(context, error)
 
+    async def _import(self, stream: Any, context: Context) -> bytes:
+        try:
+            headers = _headers(context)
+            response = await self._dispatcher.import_conversation(
+                self._caller(headers),
+                (self._parse(snapshot_pb2.ImportConversationRequest, data) async for data in stream),
+                headers.get("traceparent", ""),
+                headers.get("tracestate", ""),
+            )
+            return response.SerializeToString()
+        except Exception as error:
+            await _drain(stream)
+            await _abort(context, error)
+
     async def _reflect(self, requests: Any, context: Any) -> AsyncIterator[Any]:
         try:
             self._caller(_headers(context))
@@ -112,6 +131,14 @@ class _Gone(Exception):
 
 def _headers(context: Context) -> dict[str, str]:
     return {name: value for name, value in context.invocation_metadata() or () if isinstance(value, str)}
+
+
+async def _drain(stream: Any) -> None:
+    """A grpc.aio client that is refused in the middle of a write loses the reason, so let it finish."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            async for _ in stream:
+                pass
 
 
 async def _abort(context: Context, error: Exception) -> NoReturn:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from workmem_server.api import recall, requests, responses
+from workmem_server.api import recall, requests, responses, snapshots
 from workmem_server.api.scope import Scope
 from workmem_server.core.transaction import Operation
 
@@ -35,6 +35,7 @@ OPERATIONS: dict[str, Codec] = {
     "configure": Codec(requests.configure, responses.configured),
     "get_policy": Codec(requests.get_policy, responses.policy),
     "get_conversation_stats": Codec(requests.get_stats, responses.stats),
+    "export_conversation": Codec(snapshots.export, snapshots.exported),
     "search": Codec(recall.search, recall.hits),
     "assemble": Codec(recall.assemble, recall.prompt),
     "mark_for_consolidation": Codec(requests.mark_for_consolidation, responses.item),

@@ -14,6 +14,7 @@ CODES = {
     Reason.SEQUENCE_MISMATCH: grpc.StatusCode.ABORTED,
     Reason.MESSAGE_GONE: grpc.StatusCode.ABORTED,
     Reason.KEY_IN_OTHER_LANE: grpc.StatusCode.ABORTED,
+    Reason.CONVERSATION_EXISTS: grpc.StatusCode.ALREADY_EXISTS,
     Reason.LIMIT_EXCEEDED: grpc.StatusCode.RESOURCE_EXHAUSTED,
     Reason.STORE_FULL: grpc.StatusCode.RESOURCE_EXHAUSTED,
     Reason.BUDGET_TOO_SMALL: grpc.StatusCode.FAILED_PRECONDITION,

@@ -44,11 +44,16 @@ class Patch(Struct, frozen=True, gc=False):
 
 
 def parse_patch(
-    text: str, replace_keys: frozenset[str], replace_all: bool, turns_text: str, limits: Limits
+    text: str,
+    replace_keys: frozenset[str],
+    replace_all: bool,
+    turns_text: str,
+    limits: Limits,
+    field: str = "patch",
 ) -> Patch:
-    _check_size("patch", utf8_size(text), limits)
+    _check_size(field, utf8_size(text), limits)
     _check_size("append_turns", utf8_size(turns_text), limits)
-    changes = jsontext.parse_object("patch", text, limits) if text else {}
+    changes = jsontext.parse_object(field, text, limits) if text else {}
     for name, kind in _KNOWN.items():
         _check_type(name, changes.get(name), kind)
     _check_time(_STAMP, changes.get(_STAMP))

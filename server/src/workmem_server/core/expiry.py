@@ -20,7 +20,7 @@ def sweep(conversation: Conversation, now: int, rules: Rules, usage: Usage) -> C
     edit = Edit(conversation, now, rules, usage)
     header = edit.header
     if header.exists:
-        _expire(edit)
+        _expire(edit, STEP)
     if conversation.receipts_due <= edit.now or (
         conversation.receipts and conversation.disposal_due() <= edit.now
     ):
@@ -35,37 +35,42 @@ def sweep(conversation: Conversation, now: int, rules: Rules, usage: Usage) -> C
     return edit.finish()
 
 
-def _expire(edit: Edit) -> None:
+def expire_all(edit: Edit) -> None:
+    """In one step, for a change that has itself stored what is due."""
+    _expire(edit, len(edit.change.items) + len(edit.conversation.items) + 1)
+
+
+def _expire(edit: Edit, step: int) -> None:
     header = edit.header
     if header.idle or header.idle_at > edit.now:
-        _expire_timed(edit, edit.now)
-    elif _expire_timed(edit, header.idle_at) and _expire_idle(edit):
+        _expire_timed(edit, edit.now, step)
+    elif _expire_timed(edit, header.idle_at, step) and _expire_idle(edit, step):
         header.idle = edit.change.durable = True
-        _expire_timed(edit, edit.now)
+        _expire_timed(edit, edit.now, step)
     if header.idle and edit.conversation.empty:
         edit.emit(EventKind.CONVERSATION_EXPIRED, Cause.IDLE)
         edit.end()
 
 
-def _expire_timed(edit: Edit, until: int) -> bool:
+def _expire_timed(edit: Edit, until: int, step: int) -> bool:
     """Returns whether it got to the end."""
     timed = edit.conversation.timed
     while timed and timed[0].expires_at <= until:
-        if len(edit.change.items) >= STEP:
+        if len(edit.change.items) >= step:
             return False
         edit.expire(timed[0], Cause.TTL)
     return True
 
 
-def _expire_idle(edit: Edit) -> bool:
+def _expire_idle(edit: Edit, step: int) -> bool:
     """Returns whether it got to the end."""
     conversation = edit.conversation
     due = list(
-        islice((item for item in chain(conversation.messages, conversation.pinned) if not item.ttl), STEP + 1)
+        islice((item for item in chain(conversation.messages, conversation.pinned) if not item.ttl), step + 1)
     )
-    for item in due[:STEP]:
+    for item in due[:step]:
         edit.expire(item, Cause.IDLE)
-    if len(due) > STEP:
+    if len(due) > step:
         return False
     edit.remove_context(EventKind.CONTEXT_EXPIRED, Cause.IDLE)
     return True
