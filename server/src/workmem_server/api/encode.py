@@ -105,7 +105,8 @@ def policy(out: policy_pb2.Policy, values: Overrides) -> None:
 
 def stats(out: conversation_pb2.Stats, tally: Tally, created_range: tuple[int, int] | None, now: int) -> None:
     for name in Tally.__slots__:
-        setattr(out, name, getattr(tally, name))
+        if name in out.DESCRIPTOR.fields_by_name:
+            setattr(out, name, getattr(tally, name))
     if created_range is not None:
         time(out.oldest_age, max(0, now - created_range[0]))
         time(out.newest_age, max(0, now - created_range[1]))
