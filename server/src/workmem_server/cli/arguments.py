@@ -13,29 +13,12 @@ from workmem_server.core.times import parse_seconds
 LANE = click.Choice(get_args(workmem.Lane))
 
 
-class _Duration(click.ParamType):
-    name = "duration"
-
-    def __init__(self, may_be_never: bool) -> None:
-        self._may_be_never = may_be_never
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if self._may_be_never and str(value).strip().lower() == "never":
-            return workmem.NEVER
-        try:
-            return parse_seconds(value)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
+def duration(text: str) -> float:
+    return parse_seconds(text)
 
 
-class _Json(click.ParamType):
-    name = "json"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return parse_json(text_or_stdin(value))
-
-
-DURATION, LIFETIME, JSON = _Duration(False), _Duration(True), _Json()
+def lifetime(text: str) -> float | workmem.Never:
+    return workmem.NEVER if text.strip().lower() == "never" else parse_seconds(text)
 
 
 def text_or_stdin(argument: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import workmem
-from workmem_server.cli.arguments import DURATION
+from workmem_server.cli.arguments import duration
 from workmem_server.cli.output import one_line
 
 
@@ -48,7 +48,8 @@ def _options(timeout: float) -> list[click.Option]:
             "--timeout",
             "CLIENT_TIMEOUT",
             "How long each call may take.",
-            type=DURATION,
+            type=duration,
+            metavar="DURATION",
             default=f"{timeout:g}s",
             show_default=True,
         ),

@@ -13,6 +13,17 @@ from workmem_server import __version__
 # when its command runs, so that a client command does not wait for the server's libraries to load.
 COMMANDS = {
     "serve": ("serve:serve", "Run the server."),
+    "demo": ("demo:demo", "Play a short conversation on a server of its own."),
+    "ls": ("reading:ls", "List the conversations."),
+    "show": ("reading:show", "Show a conversation, or one of its items."),
+    "add": ("writing:add", "Store a note, a value or a message."),
+    "search": ("reading:search", "Find items in a conversation."),
+    "context": ("writing:context", "Print or change a conversation's context."),
+    "prompt": ("reading:prompt", "Show the prompt for a query and a budget."),
+    "watch": ("watch:watch", "Print events as they happen."),
+    "clear": ("writing:clear", "Remove a conversation's items and context."),
+    "export": ("exporting:export", "Write conversations to a file."),
+    "import": ("importing:import_", "Read an export or a chat transcript."),
     "stats": ("status:stats", "Count what a namespace or a conversation holds."),
     "health": ("status:health", "Ask whether the server is serving."),
 }

@@ -1,0 +1,166 @@
+"""`workmem import`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+import workmem
+from workmem_server.cli import output
+from workmem_server.cli.connection import Failed, client_command
+from workmem_server.cli.exportfile import Parcel
+from workmem_server.cli.jsonstream import BadLine, read_values
+from workmem_server.cli.progress import progress
+from workmem_server.cli.transcripts import read_conversations
+
+
+@dataclass
+class _Totals:
+    conversations: int = 0
+    items: int = 0
+    expired: int = 0
+    # Conversations of an export whose items got new ids.
+    renumbered: int = 0
+    skipped: int = 0
+    failed: int = 0
+
+
+@client_command("import", timeout=120)
+@click.argument("files", nargs=-1, metavar="[FILE]...")
+@click.option("-c", "--conversation", help="The id to give the file's one conversation.")
+@click.option("--prefix", default="", help="Put this before every conversation's id.")
+@click.option("--replace", is_flag=True, help="Replace a conversation that already exists.")
+@click.option("--skip-existing", is_flag=True, help="Leave a conversation that already exists, and go on.")
+@click.option("--shift-times", is_flag=True, help="Do not count the time since the export against deadlines.")
+def import_(
+    client: workmem.Client,
+    as_json: bool,
+    files: tuple[str, ...],
+    conversation: str | None,
+    prefix: str,
+    replace: bool,
+    skip_existing: bool,
+    shift_times: bool,
+) -> None:
+    """Read an export, or a chat transcript in JSON or JSON Lines. "-", or no FILE, reads standard input.
+
+    Each conversation is written whole or not at all, and nothing of it is evicted.
+    """
+    if replace and skip_existing:
+        raise click.UsageError("give either --replace or --skip-existing")
+    if conversation is not None and len(files) > 1:
+        raise click.UsageError("--conversation goes with one file")
+    if not files and sys.stdin.isatty():
+        raise click.UsageError("name a file, or pipe one in")
+    paths = [None if name == "-" else Path(name) for name in files or ("-",)]
+    # A name that is mistyped is found here, before anything is written.
+    sizes = [path.stat().st_size if path else 0 for path in paths]
+    importer = _Importer(client, conversation, prefix, replace, skip_existing, shift_times)
+    try:
+        with progress("Importing", sum(sizes) if all(sizes) else None) as advance:
+            for path in paths:
+                with path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
+                    importer.read(file, path, advance)
+    finally:
+        _report(importer.totals, as_json)
+    if importer.totals.failed:
+        raise click.exceptions.Exit(1)
+
+
+@dataclass
+class _Importer:
+    client: workmem.Client
+    conversation: str | None
+    prefix: str
+    replace: bool
+    skip_existing: bool
+    shift_times: bool
+
+    def __post_init__(self) -> None:
+        self.totals = _Totals()
+        self._seen: set[str] = set()
+
+    def read(self, file: BinaryIO, path: Path | None, advance: Callable[[int], None]) -> None:
+        name = str(path or "standard input")
+
+        def read(count: int) -> bytes:
+            data = file.read(count)
+            advance(len(data))
+            return data
+
+        try:
+            for parcel in self._named(read_conversations(read_values(read)), path):
+                self._restore(parcel, name)
+                del parcel  # Or it would stay in memory while the next is read.
+        except BadLine as error:
+            raise Failed(f"{name}, {error}") from None
+
+    def _named(self, parcels: Iterator[Parcel], path: Path | None) -> Iterator[Parcel]:
+        if self.conversation is not None:
+            if (only := next(parcels, None)) and (second := next(parcels, None)):
+                raise BadLine(second.line, "a second conversation starts here, but --conversation names one")
+            if only:
+                yield only._replace(id=self.conversation)
+            return
+        unnamed = 0
+        for parcel in parcels:
+            if parcel.id is None:
+                unnamed += 1
+                if path is not None:
+                    stem = path.stem if unnamed == 1 else f"{path.stem}-{unnamed}"
+                elif self.prefix:
+                    stem = str(unnamed)
+                else:
+                    raise BadLine(parcel.line, "the conversation has no id; give --conversation or --prefix")
+                parcel = parcel._replace(id=stem)
+            yield parcel
+            del parcel
+
+    def _restore(self, parcel: Parcel, name: str) -> None:
+        totals, conversation_id = self.totals, f"{self.prefix}{parcel.id}"
+        try:
+            if conversation_id in self._seen:
+                raise workmem.InvalidArgumentError("an earlier conversation of this import has the same id")
+            self._seen.add(conversation_id)
+            restored = self.client.conversation(conversation_id).restore(
+                parcel.source, replace=self.replace, shift_times=self.shift_times
+            )
+        except (workmem.InvalidArgumentError, workmem.ConflictError, workmem.LimitError) as error:
+            exists = error.reason == "CONVERSATION_EXISTS"
+            if exists and self.skip_existing:
+                totals.skipped += 1
+                return
+            totals.failed += 1
+            index = error.metadata.get("index")
+            place = f"line {parcel.line}" if index is None else parcel.places[int(index)]
+            why = "it already exists; give --replace or --skip-existing" if exists else error
+            output.remark(f"Error: {name}, {place}: {conversation_id[:256]!r} was not imported: {why}")
+            return
+        totals.conversations += bool(restored.count or not restored.expired)
+        totals.items += restored.count
+        totals.expired += restored.expired
+        totals.renumbered += isinstance(parcel.source, workmem.Snapshot) and not restored.kept_ids
+        if restored.raised:
+            output.remark(
+                f"Note: raised {' and '.join(restored.raised)} of {conversation_id!r}, to evict nothing."
+            )
+
+
+def _report(totals: _Totals, as_json: bool) -> None:
+    if as_json:
+        output.say_json(totals)
+        return
+    counted = output.counted
+    output.say(f"Imported {counted(totals.conversations, 'conversation')}, {counted(totals.items, 'item')}.")
+    if totals.expired:
+        output.say(f"{counted(totals.expired, 'item')} had expired since the export; see --shift-times.")
+    if totals.renumbered:
+        output.say(f"The items of {counted(totals.renumbered, 'conversation')} have new ids.")
+    if totals.skipped:
+        output.say(f"Skipped {counted(totals.skipped, 'conversation')} that already existed.")
+    if totals.failed:
+        output.say(f"Could not import {counted(totals.failed, 'conversation')}.")

@@ -1,0 +1,114 @@
+"""The commands that change one conversation: `add`, `context` and `clear`."""
+
+from typing import Any
+
+import click
+
+import workmem
+from workmem_server.cli import output
+from workmem_server.cli.arguments import LANE, lifetime, parse_json, text_or_stdin
+from workmem_server.cli.connection import Failed, client_command, no_such_conversation
+
+
+@client_command()
+@click.argument("conversation")
+@click.argument("text")
+@click.option("--key", help="Replace the item with this key, if there is one.")
+@click.option("--role", help="Append TEXT to the transcript, as a message with this role.")
+@click.option("--value", "is_value", is_flag=True, help="TEXT is JSON: store it as the value of --key.")
+@click.option("--pinned", is_flag=True, default=None, help="Never evict it.")
+@click.option("--importance", type=click.FloatRange(0, 1), help="0.5 by default.")
+@click.option("--category")
+@click.option("--source")
+@click.option("--tool-name")
+@click.option("--ttl", type=lifetime, metavar="DURATION", help='Seconds, a duration such as 10m, or "never".')
+@click.option("--metadata", type=parse_json, metavar="JSON", help="A JSON object.")
+@click.option("--volatile", is_flag=True, default=None, help="It changes often, so prompts place it last.")
+@click.option("--hidden", is_flag=True, default=None, help="Keep it out of searches and prompts.")
+@click.option("--consolidate", is_flag=True, default=None, help="Also hand it to long-term memory.")
+def add(
+    client: workmem.Client,
+    as_json: bool,
+    conversation: str,
+    text: str,
+    key: str | None,
+    role: str | None,
+    is_value: bool,
+    **options: Any,
+) -> None:
+    """Store TEXT in a CONVERSATION, and print the item's id. "-" reads standard input."""
+    chat = client.conversation(conversation)
+    if is_value:
+        if key is None or role is not None:
+            raise click.UsageError("--value needs --key, and cannot go with --role")
+        item = chat.set(key, parse_json(text_or_stdin(text)), **options)
+    elif role is not None:
+        [item] = chat.add_messages([{"role": role, "content": text_or_stdin(text)}], keys=[key], **options)
+    else:
+        item = chat.add(text_or_stdin(text), key=key, **options)
+    if as_json:
+        output.say_json(item)
+    else:
+        output.say(item.id)
+
+
+@client_command()
+@click.argument("conversation")
+@click.argument("patch", required=False)
+@click.option("--replace", is_flag=True, help="Make PATCH the whole context, instead of merging it.")
+@click.option("--clear", is_flag=True, help="Remove the context.")
+@click.option("--if-revision", type=int, help="Only if the context has this revision. 0: only if absent.")
+def context(
+    client: workmem.Client,
+    as_json: bool,
+    conversation: str,
+    patch: str | None,
+    replace: bool,
+    clear: bool,
+    if_revision: int | None,
+) -> None:
+    """Print a CONVERSATION's context, after merging the JSON object PATCH into it if one is given.
+
+    In PATCH, null deletes a key. "-" reads it from standard input.
+    """
+    chat, absent = client.conversation(conversation), Failed(f"conversation {conversation!r} has no context")
+    if clear:
+        if patch is not None or replace:
+            raise click.UsageError("--clear cannot go with PATCH or --replace")
+        if not chat.clear_context(if_revision=if_revision):
+            raise absent
+        if as_json:
+            output.say_json({"cleared": True})
+        return
+    found: workmem.ConversationContext | None
+    if patch is not None:
+        changes = parse_json(text_or_stdin(patch))
+        if not isinstance(changes, dict):
+            raise click.UsageError("PATCH must be a JSON object")
+        found = chat.update_context(changes, replace=replace, if_revision=if_revision)
+    elif replace or if_revision is not None:
+        raise click.UsageError("--replace and --if-revision need PATCH")
+    elif (found := chat.get_context()) is None:
+        raise absent
+    output.say_json(found)
+    if not as_json:
+        output.remark(f"revision {found.revision}")
+
+
+@client_command()
+@click.argument("conversation")
+@click.option("--lane", type=LANE, help="Only this lane; the context stays.")
+@click.option("--purge", is_flag=True, help="Also erase its queue entries and event payloads, and its lock.")
+def clear(
+    client: workmem.Client, as_json: bool, conversation: str, lane: workmem.Lane | None, purge: bool
+) -> None:
+    """Remove a CONVERSATION's items and context. Its policy stays."""
+    with client.conversation(conversation).transaction() as tx:
+        before, cleared = tx.stats(), tx.clear(lane, purge=purge)
+    # A conversation that has expired may still have queue entries and events to purge.
+    if not before.result().conversations and not purge:
+        raise no_such_conversation(conversation)
+    if as_json:
+        output.say_json({"count": cleared.result()})
+    else:
+        output.say(f"Cleared {output.counted(cleared.result(), 'item')}.")
