@@ -125,7 +125,7 @@ class Inspector:
     async def _item(self, inbound: Inbound) -> web.Response:
         given = inbound.parameters
         request = item_pb2.GetItemRequest(
-            conversation_id=given.get("conversation"), id=given.get("id"), peek=True
+            conversation_id=given.get("conversation", ""), id=given.get("id", ""), peek=True
         )
         response = await self._look("GetItem", inbound, request)
         if not response.HasField("item"):
@@ -134,7 +134,7 @@ class Inspector:
 
     async def _context(self, inbound: Inbound) -> web.Response:
         request = context_pb2.GetConversationContextRequest(
-            conversation_id=inbound.parameters.get("conversation")
+            conversation_id=inbound.parameters.get("conversation", "")
         )
         response = await self._look("GetConversationContext", inbound, request)
         if not response.HasField("context"):

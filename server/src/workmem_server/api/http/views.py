@@ -55,7 +55,7 @@ def _role(message: View) -> str:
 
 def item(value: item_pb2.Item) -> View:
     text, role = value.content, ""
-    if value.kind == Payload.BYTES:
+    if value.kind == item_pb2.PAYLOAD_KIND_BYTES:
         text = f"{len(value.value_bytes):,} bytes"
     elif message := value.message_json:
         text = text or message
@@ -85,9 +85,9 @@ def item(value: item_pb2.Item) -> View:
 
 
 def whole_item(value: item_pb2.Item) -> View:
-    if value.kind == Payload.BYTES:
+    if value.kind == item_pb2.PAYLOAD_KIND_BYTES:
         text = b64encode(value.value_bytes).decode()
-    elif value.kind == Payload.TEXT:
+    elif value.kind == item_pb2.PAYLOAD_KIND_TEXT:
         text = value.content
     else:
         text = _readable(value.message_json or value.content, 2)
@@ -162,7 +162,7 @@ def prompt(value: recall_pb2.AssembleResponse, held: Iterable[item_pb2.Item]) ->
 def _dropped(reason: str, left_out: list[item_pb2.Item | None]) -> View:
     """None is the context. Notes come before messages, and the newest first."""
     items = [each for each in left_out if each is not None]
-    items.sort(key=lambda each: (each.lane == Lane.MESSAGES, -each.sequence))
+    items.sort(key=lambda each: (each.lane == item_pb2.LANE_MESSAGES, -each.sequence))
     return {
         "reason": reason,
         "context": len(items) < len(left_out),
