@@ -96,14 +96,16 @@ class Link:
             if covers:
                 return count >= replicas
 
-    def abort(self, why: str) -> None:
+    def abort(self, why: str | Exception) -> None:
         if self.broken:
             return
         self.broken = True
         self._outbox.clear()
         while self._waiting:
             if not (reply := self._waiting.popleft()).done():
-                reply.set_exception(LinkError(why))
+                error = LinkError(str(why))
+                error.__cause__ = why if isinstance(why, Exception) else None
+                reply.set_exception(error)
         for task in self._tasks:
             task.cancel()
         self._tasks.append(asyncio.create_task(self._connection.disconnect(nowait=True)))
@@ -120,7 +122,7 @@ class Link:
                 commands, self._outbox = self._outbox, []
                 await self._connection.send_packed_command(b"".join(commands), check_health=False)
         except RedisError as error:
-            self.abort(str(error))
+            self.abort(error)
 
     async def _read(self) -> None:
         while True:
@@ -129,7 +131,7 @@ class Link:
             except ResponseError as error:
                 value = error.with_traceback(None)
             except Exception as error:
-                self.abort(str(error))
+                self.abort(error)
                 return
             self._silent_looks = 0
             if self._on_push is not None and isinstance(value, list) and value[0] in _PUSHES:

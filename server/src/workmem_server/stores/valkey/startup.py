@@ -29,12 +29,12 @@ async def start(router: Router, survey: Survey) -> None:
             await survey.identify()
             _check_format(survey.format)
         await asyncio.gather(*map(survey.look, router.groups))
-    except exceptions.AuthenticationError:
-        raise StartupError(
-            f"store: Valkey at {router.url} refused the URL's user name or password, or needs one"
-        ) from None
     except (Failure, *CONNECTION_ERRORS) as error:
-        raise StartupError(f"store: cannot use Valkey at {router.url}: {describe(error)}") from None
+        why = describe(error)
+        # With no credentials there is no AUTH to fail, and the first command breaks the link instead.
+        if isinstance(error.__cause__ or error, exceptions.AuthenticationError):
+            why = "it needs a password, or refused the URL's user name or password"
+        raise StartupError(f"store: cannot use Valkey at {router.url}: {why}") from None
 
 
 async def _check_node(router: Router, endpoint: Endpoint) -> None:
