@@ -68,6 +68,23 @@ def test_an_old_message_is_recalled_with_its_answer_and_date(chat, clock):
     assert reasons(chat.assemble(None, 600))[first[0].id] == "budget"
 
 
+def test_the_newest_user_message_as_query_is_not_its_own_match(chat):
+    chat.add_messages([system("You know of submarines."), *turns(0, 60), user("Submarines?")])
+    assert chat.assemble("Submarines?", 300) == chat.assemble(None, 300)
+
+
+def test_replicas_give_the_same_prompt(store, serve, connect, chat, clock):
+    if not store:
+        pytest.skip("the memory store has no replicas")
+    chat.configure(max_messages=70)
+    for number in range(0, 120, 20):
+        chat.add_messages(turns(number, number + 20))
+        chat.add(f"note on turn {number}")
+        clock.advance(7)
+        prompt = chat.assemble("turn 60", 700)
+    assert connect(serve()).conversation(chat.id).assemble("turn 60", 700) == prompt
+
+
 def test_room_goes_to_whoever_can_use_it(client):
     long, short = client.conversation("long"), client.conversation("short")
     long.add_messages(turns(0, 200))

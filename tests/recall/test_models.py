@@ -48,7 +48,8 @@ def test_the_model_finds_what_shares_no_word(serve, connect, model_folder, sourc
     assert chat.search("7731")[0].item.content == "Invoice 7731 is overdue"
     assert "I cannot eat peanuts" in chat.assemble("food allergies", 400).text
     chat.set("pet", "The quarterly tax return")
-    chat.add("A labrador barked all night. " * 2000)
+    chat.add("A labrador barked all night")
+    chat.add("Longer than the model reads. " * 2000)
     assert [hit.item.content[:10] for hit in chat.search("dog", limit=1)] == ["A labrador"]
     assert not any(item.embedding for item in chat.items())
 

@@ -2,7 +2,7 @@
 
 Invariants:
 - Each lane is sorted by sequence, and `timed` by deadline.
-- The indexes, the sums and the views follow from the items alone, and only `swap` changes any of them.
+- The indexes, the sums and the views follow from the items alone, and only a swap changes any of them.
 - The state outlasts the conversation's existence until its receipts and its lock have ended and the clock
   has passed its counters. So a successor, which starts its counters from the clock, never reuses a number.
 """
@@ -229,6 +229,17 @@ class Conversation:
             for view in self.views.values():
                 view.changed(old, new)
         return old
+
+    def swap_accessed(self, note: Item) -> None:
+        """A quicker `swap`, for a note that differs only in its access time. A prompt does many."""
+        old, self.items[note.id] = self.items[note.id], note
+        self.notes[bisect_left(self.notes, note.sequence, key=by_sequence)] = note
+        if note.expires_at != NEVER:
+            self.timed[bisect_left(self.timed, _by_deadline(note), key=_by_deadline)] = note
+        if note.key is not None:
+            self.keys[note.key] = note
+        for view in self.views.values():
+            view.changed(old, note)
 
     def _count(self, item: Item, sign: int) -> None:
         self.bytes += sign * item.size

@@ -152,7 +152,7 @@ class Edit:
         if item.id not in self.change.items:
             self.change.accessed.setdefault(item.id, item)
         accessed = replace(item, accessed_at=self.now)
-        self.conversation.swap(item.id, accessed)
+        self.conversation.swap_accessed(accessed)
         return accessed
 
     def mark(self, item: Item) -> Item:

@@ -8,7 +8,7 @@ Invariants:
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
@@ -32,7 +32,7 @@ class Exchange(Struct, eq=False, gc=False):
         return not (self.unanswered or self.orphans or self.items[-1].shape.reasoning)
 
 
-def exchanges(messages: Iterable[Item]) -> Iterator[Exchange]:
+def exchanges(messages: Sequence[Item]) -> Iterator[Exchange]:
     return (Exchange([found]) if isinstance(found, Item) else found for found in grouped(messages))
 
 
@@ -41,7 +41,7 @@ def all_plain(messages: list[Item]) -> bool:
     return not [True for message in messages if (shape := message.shape).calls or shape.results or shape.bare]
 
 
-def grouped(messages: Iterable[Item]) -> Iterator[Exchange | Item]:
+def grouped(messages: Sequence[Item]) -> Iterator[Exchange | Item]:
     """The exchanges. To save time, a plain message that is alone in one may come as it is."""
     unfinished: deque[Exchange] = deque()
     # For each awaited call id: its exchange, once for each call that has the id.
@@ -50,11 +50,18 @@ def grouped(messages: Iterable[Item]) -> Iterator[Exchange | Item]:
     run: Exchange | None = None
     # Another message has landed after the run's reasoning. Only a call can still belong to it.
     interrupted = False
-    for item in messages:
-        shape = item.shape
-        if not (unfinished or shape.calls or shape.results or shape.bare):
-            yield item
+    resume = 0
+    for place, item in enumerate(messages):
+        if place < resume:
             continue
+        shape = item.shape
+        if not (unfinished or shape.results or shape.bare):
+            if not shape.calls:
+                yield item
+                continue
+            if resume := _tidy_end(messages, place):
+                yield Exchange(list(messages[place:resume]))
+                continue
         if interrupted and shape.role == "assistant" and not (shape.bare and shape.calls):
             run = None
         exchange = _answer(item, calls) if shape.results else run if shape.role == "assistant" else None
@@ -74,6 +81,18 @@ def grouped(messages: Iterable[Item]) -> Iterator[Exchange | Item]:
             if (finished := unfinished.popleft()).items:
                 yield _in_order(finished)
     yield from (_in_order(exchange) for exchange in unfinished if exchange.items)
+
+
+def _tidy_end(messages: Sequence[Item], place: int) -> int:
+    """Where the exchange at `place` ends, in the usual case that its results follow it in order; or 0."""
+    calls, answered = messages[place].shape.calls, 0
+    while answered < len(calls):
+        place += 1
+        results = messages[place].shape.results if place < len(messages) else ()
+        if not results or results != calls[answered : answered + len(results)]:
+            return 0
+        answered += len(results)
+    return place + 1
 
 
 def _in_order(exchange: Exchange) -> Exchange:

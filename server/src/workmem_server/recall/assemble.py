@@ -7,7 +7,7 @@ Invariant: every item is either in `Prompt.items` or in `Prompt.dropped`, once.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from enum import IntEnum
 from itertools import islice
 
@@ -21,6 +21,7 @@ from workmem_server.core.messages import MESSAGE_FRAMING
 from workmem_server.recall.framing import Section, note_line
 from workmem_server.recall.history import History, Omissions
 from workmem_server.recall.memory import Memory
+from workmem_server.recall.notes import NoteOrder
 from workmem_server.recall.operation import Recall
 
 DEFAULT_SHARE = 0.25
@@ -56,6 +57,7 @@ class Assemble(Recall, frozen=True, kw_only=True):
     style: Style = Style.OPENAI
 
     def run(self, edit: Edit) -> Prompt:
+        self.check_dimension(edit.conversation)
         return _Assembly(self, edit).prompt()
 
 
@@ -85,21 +87,21 @@ class _Assembly:
         stranded_summary = (message for message in history.stranded if message.shape.summary)
         self.memory.add_messages(stranded_summary, self._room() - history.required_cost)
         notes = self._allowed(self.conversation.notes)
-        start, cost, matched = self._share(notes)
-        return self._write(start, cost, notes, matched)
+        start, cost = self._share(notes)
+        return self._write(start, cost, notes)
 
     def _room(self) -> int:
         """For history and for what changes."""
         return max(0, self.budget - self.stable)
 
     def _allowed(self, items: list[Item]) -> list[Item]:
-        allowed, categories = [], self.request.categories
+        allowed, categories, binary = [], self.request.categories, Payload.BYTES
         for item in items:
             if item.hidden:
                 self.dropped["hidden"].append(item.id)
             elif categories is not None and item.category not in categories:
                 self.dropped["category"].append(item.id)
-            elif item.kind is Payload.BYTES:
+            elif item.kind is binary:
                 self.dropped["binary"].append(item.id)
             else:
                 allowed.append(item)
@@ -126,15 +128,12 @@ class _Assembly:
             )
             raise Failure(Reason.BUDGET_TOO_SMALL, message, "max_tokens", needed=needed)
 
-    def _share(self, notes: list[Item]) -> tuple[int, int, dict[str, float]]:
-        """Fills the memory. Returns the history's start and cost, and the scores of the notes that match."""
+    def _share(self, notes: list[Item]) -> tuple[int, int]:
+        """Fills the memory. Returns the history's start and cost."""
         history, memory, share = self.history, self.memory, self.request.recall_share
         room = self._room() - memory.tokens
         # When what is required takes most of the budget, recall must not take all that it leaves.
         most = int(min(share * self.budget, max(share, 0.5) * (room - history.required_cost)))
-        ranking = self.request.rank(self.edit, generous=False)
-        matched = {note.id: score for note, score in ranking.matches(_NOTES)} if ranking and notes else {}
-
         reserve = memory.cost_of_notes(notes, most) if self.budget != _UNLIMITED else 0
         start, cost = self._trim(room, reserve)
         if start == 0:
@@ -144,15 +143,20 @@ class _Assembly:
             reserve = min(most, -(-reserve // step) * step)
             start, cost = self._trim(room, reserve)
 
-        older: Iterator[Item] | None = None
-        if ranking and start and most:
-            passages = ranking.passages()
-            if any(self._recallable(passages.before(history.sequence_at(start)), start, most)):
-                reserve = most
-                start, cost = self._trim(room, reserve)
-                older = self._recallable(passages.before(history.sequence_at(start)), start, most)
-        self._recall(notes, matched, older, memory.tokens + reserve)
-        return start, cost, matched
+        ranking = older = None
+        if notes or (start and most):
+            # The query is often the newest user message, which would otherwise be its own best match.
+            ranking = self.request.rank(self.conversation, generous=False, without=history.never_recalled())
+        if ranking and start and ranking.any_message(history.sequence_at(start), most):
+            reserve = most
+            start, cost = self._trim(room, reserve)
+            present = {message.id for message in history.before(start)}
+            passages = ranking.passages(history.sequence_at(start))
+            older = (message for message, _ in passages if message.id not in present)
+        matches = ranking.matches(_NOTES) if ranking and notes else None
+        ranked = NoteOrder(notes, matches, self.edit.now, self.edit.policy.half_life)
+        self._recall(ranked, older, memory.tokens + reserve)
+        return start, cost
 
     def _trim(self, room: int, reserve: int) -> tuple[int, int]:
         # The blocks follow from what is stable alone. What changes would move the marks at every turn.
@@ -160,43 +164,26 @@ class _Assembly:
         usual = self._room() - min(-(-reserve // step), _RESERVE_STEPS) * step
         return self.history.trim(room - reserve, max(usual, self._room() // 4))
 
-    def _recallable(self, passages: Iterable[tuple[Item, float]], start: int, most: int) -> Iterator[Item]:
-        present = {message.id for message in self.history.before(start)}
-        for message, _ in passages:
-            if (
-                (message.tokens < most or message.shape.media)
-                and message.id not in present
-                and message.id not in self.history.unusable
-            ):
-                yield message
-
-    def _recall(
-        self, notes: list[Item], matched: dict[str, float], older: Iterator[Item] | None, limit: int
-    ) -> None:
-        # A match is an access, so its attention is its importance. A peek shows the same prompt.
-        attention = self.edit.attention
-        ranked = [(note, note.importance if note.id in matched else attention(note)) for note in notes]
-        ranked.sort(key=lambda pair: (matched.get(pair[0].id, 0), pair[1], pair[0].sequence), reverse=True)
+    def _recall(self, ranked: NoteOrder, older: Iterator[Item] | None, limit: int) -> None:
         memory = self.memory
         if older is not None:
             # The best match of each kind comes first. Then notes may have up to half of the room.
             half = (memory.tokens + limit) // 2
-            memory.add_notes(ranked[: bool(matched)], limit)
+            memory.add_notes((best for best in islice(ranked, 1) if best.matches), limit)
             memory.add_messages(islice(older, 1), limit)
             memory.add_notes(ranked, half)
             memory.add_messages(older, limit)
         memory.add_notes(ranked, limit)
 
-    def _write(self, start: int, cost: int, notes: list[Item], matched: dict[str, float]) -> Prompt:
+    def _write(self, start: int, cost: int, notes: list[Item]) -> Prompt:
         history, recalled, edit = self.history, self.memory.items, self.edit
         kept = history.messages(start)
         present = {*recalled, *(message.id for message in history.before(start))}
         self.dropped["budget"] += [item.id for item in history.older(start) + notes if item.id not in present]
         self.dropped["before_first_user"] += [item.id for item in history.stranded if item.id not in present]
         if not self.request.peek:
-            for note in notes:
-                if note.id in matched and note.id in recalled:
-                    recalled[note.id] = edit.access(note)
+            for note in self.memory.matching_notes:
+                recalled[note.id] = edit.access(note)
 
         pinned, memory = self.pinned.text().removesuffix("\n"), self.memory.text()
         if self.request.style is Style.ANTHROPIC:

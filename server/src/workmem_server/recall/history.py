@@ -45,7 +45,7 @@ class History:
 
     def __init__(self, conversation: Conversation, omissions: Omissions, *, user_first: bool) -> None:
         self._omissions, self._user_first = omissions, user_first
-        self.unusable: set[str] = set()
+        self._unusable: list[str] = []
         # The exchanges of more than one message, by the head's id.
         self._long: dict[str, list[Item]] = {}
         pinned = sum([item.tokens for item in conversation.pinned])
@@ -102,7 +102,7 @@ class History:
         self._end -= _tokens(exchange)
         for message in exchange:
             self._omissions["hidden" if message.hidden else reason].append(message.id)
-            self.unusable.add(message.id)
+            self._unusable.append(message.id)
 
     def _from_first_user(self, heads: list[Item]) -> list[Item]:
         first = next((place for place, head in enumerate(heads) if head.shape.role == "user"), None)
@@ -194,6 +194,13 @@ class History:
                 yield start, cost
             if heads[start].shape.role == "user":
                 earlier = heads[start]
+
+    def never_recalled(self) -> list[str]:
+        """The ids of the messages that are in the prompt wherever history starts, or that cannot be."""
+        user = [] if self._user is None else [self._heads[self._user]]
+        return self._unusable + [
+            message.id for message in self.leading + self._whole(self._kept_summary) + user
+        ]
 
     def sequence_at(self, start: int) -> int:
         return self._heads[start].sequence

@@ -12,12 +12,14 @@ from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import compress, islice
+from operator import attrgetter
 
 import numpy as np
 
 from workmem_server.core.conversation import Conversation
 from workmem_server.core.item import Item
 from workmem_server.core.messages import speaker_of
+from workmem_server.core.tokens import estimate_tokens
 from workmem_server.recall.postings import Ints, Postings
 from workmem_server.recall.terms import INDEXED_BYTES, speaker_terms, text_terms
 from workmem_server.recall.vectors import Vector, Vectors, unit
@@ -30,11 +32,23 @@ _INDEX_BYTES, _SLOT_BYTES, _WAITING_BYTES = 2000, 200, 60
 # The columns of `Index.table`. A dead slot's lane is 0.
 LANE, SEQUENCE, LENGTH, TOKENS = range(4)
 _COLUMNS = 4
+_GONE = Item()
+_indexed = attrgetter("content", "message", "lane", "hidden", "tokens", "tool_name", "embedding")
 
 
 def _work(item: Item) -> int:
     text = min(len(item.content), INDEXED_BYTES)
     return _ITEM_WORK + len(item.embedding) // 64 + (text if item.content.isascii() else 4 * text)
+
+
+def _label_terms(item: Item) -> list[int]:
+    terms = text_terms(item.tool_name) if item.tool_name else []
+    if not item.message:
+        return terms + text_terms(item.key) if item.key else terms
+    if item.shape.bare or not (name := speaker_of(item.message)):
+        return terms
+    # A result's name is its tool's.
+    return terms + (text_terms(name) if item.shape.results else speaker_terms(name))
 
 
 class Index:
@@ -103,12 +117,7 @@ class Index:
         while self._waiting and work < SLICE:
             _, item = self._waiting.popitem()
             said = text_terms(item.content)
-            if item.message:
-                labels = speaker_terms(name) if (name := speaker_of(item.message)) else []
-            else:
-                labels = text_terms(item.key) if item.key else []
-            if item.tool_name:
-                labels += text_terms(item.tool_name)
+            labels = _label_terms(item)
             terms += said
             terms += labels
             lengths.append(len(said) + len(labels))
@@ -124,7 +133,9 @@ class Index:
     def _place(self, item: Item, length: int) -> None:
         slot = self.slots[item.id] = len(self.items)
         self.items.append(item)
-        self._table.extend((item.lane, item.sequence, length, item.tokens))
+        # A message is quoted without its media.
+        tokens = estimate_tokens(item.content) if item.shape.media else item.tokens
+        self._table.extend((item.lane, item.sequence, length, tokens))
         if item.embedding:
             self.given.add(slot, unit(item.embedding))
         if length:
@@ -149,13 +160,6 @@ class Index:
         if item.id in self._unembedded and self.items[slot := self.slots[item.id]].content == item.content:
             del self._unembedded[item.id]
             self.made.add(slot, vector)
-
-
-_GONE = Item()
-
-
-def _indexed(item: Item) -> tuple[object, ...]:
-    return item.content, item.message, item.lane, item.hidden, item.tokens, item.tool_name, item.embedding
 
 
 class Indexes:

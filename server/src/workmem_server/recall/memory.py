@@ -8,9 +8,11 @@ from workmem_server.core.messages import MESSAGE_FRAMING
 from workmem_server.core.tokens import TokenCounter
 from workmem_server.recall import framing
 from workmem_server.recall.framing import Section
+from workmem_server.recall.notes import Candidate
 
-# Packing ends after this many items have not fitted, since each costs a count.
-_MOST_MISSES = 8
+# Packing ends after this many items have not fitted. A long one that is passed over while there is still room
+# for a short one does not count.
+_MOST_MISSES = 16
 _SHORT = 64
 
 
@@ -26,6 +28,7 @@ class Memory:
         self._wrapping = MESSAGE_FRAMING + count(framing.MEMORY_OPEN) + count(framing.MEMORY_CLOSE)
         self.tokens = 0
         self.items: dict[str, Item] = {}
+        self.matching_notes: list[Item] = []
 
     def _fits(self, section: Section, value: str, cost: int, limit: int | None) -> bool:
         """If so, it is counted."""
@@ -60,17 +63,24 @@ class Memory:
                     return most
         return total if total > empty else 0
 
-    def add_notes(self, notes: Iterable[tuple[Item, float]], limit: int) -> None:
-        """Each comes with its attention, by which they are shown."""
+    def add_notes(self, candidates: Iterable[Candidate], limit: int) -> None:
+        """They are shown by attention."""
         misses = 0
-        for note, attention in notes:
-            if note.id in self.items or self.tokens + note.tokens >= limit:
+        for note, matches, attention in candidates:
+            if note.id in self.items:
                 continue
-            line, cost = framing.note_line(note, self._count)
-            if self._fits(self._notes, "", cost, limit):
-                self._notes.add(line, order=(-attention, note.sequence))
-                self.items[note.id] = note
-            elif (misses := misses + 1) == _MOST_MISSES:
+            if self.tokens + note.tokens >= limit:
+                misses += self.tokens + _SHORT > limit
+            else:
+                line, cost = framing.note_line(note, self._count)
+                if self._fits(self._notes, "", cost, limit):
+                    self._notes.add(line, order=(-attention, note.sequence))
+                    self.items[note.id] = note
+                    if matches:
+                        self.matching_notes.append(note)
+                else:
+                    misses += 1
+            if misses == _MOST_MISSES:
                 return
 
     def add_messages(self, messages: Iterable[Item], limit: int) -> None:
@@ -80,7 +90,6 @@ class Memory:
             if message.id in self.items or not message.content:
                 continue
             if self.tokens + message.tokens > limit and not message.shape.media:
-                # With plenty of room left the fault is this message's, and a shorter one may follow.
                 misses += self.tokens + _SHORT > limit
             else:
                 line, cost = framing.message_line(message, self._count)

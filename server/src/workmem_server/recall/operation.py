@@ -1,8 +1,10 @@
 """What search and assemble have in common: a query, and an index that may not be ready for it."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
-from workmem_server.core.edit import Edit
+from workmem_server.core.conversation import Conversation
 from workmem_server.core.errors import Failure, Reason, invalid
 from workmem_server.core.transaction import Operation
 from workmem_server.recall.index import Index, Indexes
@@ -36,15 +38,16 @@ class Recall(Operation, frozen=True, kw_only=True):
     peek: bool = False
     means: Means | None = None
 
-    def rank(self, edit: Edit, *, generous: bool) -> Ranking | None:
+    def check_dimension(self, conversation: Conversation) -> None:
+        if conversation.embedded and len(self.embedding) not in (0, conversation.embedding_bytes):
+            sizes = f"{len(self.embedding) // 8:,} dimensions, and the items' have"
+            raise invalid("embedding", f"has {sizes} {conversation.embedding_bytes // 8:,}")
+
+    def rank(
+        self, conversation: Conversation, *, generous: bool, without: Iterable[str] = ()
+    ) -> Ranking | None:
         """None if nothing can match. Then no index is built."""
-        conversation = edit.conversation
-        given = None
-        if self.embedding and conversation.embedded:
-            if len(self.embedding) != conversation.embedding_bytes:
-                sizes = f"{len(self.embedding) // 8:,} dimensions, and the items' have"
-                raise invalid("embedding", f"has {sizes} {conversation.embedding_bytes // 8:,}")
-            given = unit(self.embedding)
+        given = unit(self.embedding) if self.embedding and conversation.embedded else None
         if not conversation.items or (given is None and not self.query):
             return None
         assert self.means is not None, "the engine gives every recall its means"
@@ -57,6 +60,6 @@ class Recall(Operation, frozen=True, kw_only=True):
                 pass
             if self.means.may_wait and made is not None and index.unembedded(1):
                 raise Unready(index, True)
-            return Ranking(index, Query(self.query, given, made), generous=generous)
+            return Ranking(index, Query(self.query, given, made), generous=generous, without=without)
         finally:
             indexes.used(index)

@@ -49,7 +49,12 @@ class Postings:
     def _push(self, run: _Run) -> None:
         runs = self._runs
         while runs and len(runs[-1].terms) <= min(_GROWTH * len(run.terms), _LONGEST_RUN - len(run.terms)):
-            run = _Run(*map(np.concatenate, zip(runs.pop(), run, strict=True)))
+            last = runs.pop()
+            run = _Run(
+                np.concatenate((last.terms, run.terms)),
+                np.concatenate((last.slots, run.slots)),
+                np.concatenate((last.counts, run.counts)),
+            )
             run = run.take(run.terms.argsort(kind="stable"))
         runs.append(run)
 

@@ -1,6 +1,6 @@
 """Scores an index's slots against a query. A score above 0 is a match."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from msgspec import Struct
@@ -19,7 +19,7 @@ SPEAKER_BOOST, NAME_WEIGHT = 2.0, 0.2
 RECENCY = 0.02
 MEANING_WEIGHT = 0.6
 # Sentence models give unrelated texts a cosine of up to about this.
-UNRELATED = 0.15
+UNRELATED = 0.2
 # The share of a message's score that goes to the one so many places later: an answer follows its question,
 # and seldom repeats its words.
 NEIGHBOURS = {1: 0.8, -1: 0.6, 2: 0.5, -2: 0.35}
@@ -38,9 +38,13 @@ class Query(Struct, frozen=True):
 
 
 class Ranking:
-    def __init__(self, index: Index, query: Query, *, generous: bool) -> None:
-        """A generous ranking takes stop words if there is nothing else, and any likeness however faint."""
+    def __init__(self, index: Index, query: Query, *, generous: bool, without: Iterable[str] = ()) -> None:
+        """A generous ranking takes stop words if there is nothing else, and any likeness however faint.
+
+        The items whose ids are in `without` count for nothing.
+        """
         self._items, self._table = index.items, index.table()
+        self._table[LANE][[index.slots[each] for each in without if each in index.slots]] = 0
         self._live: Mask = self._table[LANE] > 0
         self._named: Mask = np.zeros(len(self._live), np.bool_)
         terms = query_terms(query.text)
@@ -84,7 +88,8 @@ class Ranking:
 
     def _in_order(self, which: Mask) -> Ints:
         slots = which.nonzero()[0]
-        return slots[self._table[SEQUENCE][slots].argsort()]
+        ordered: Ints = slots[self._table[SEQUENCE][slots].argsort()]
+        return ordered
 
     def _best_first(self, slots: Ints, scores: Floats) -> "Ranked":
         """`slots` are oldest first."""
@@ -100,12 +105,20 @@ class Ranking:
         scores = np.where(self._named, SPEAKER_BOOST * self._scores + 0.01, self._scores)
         return self._best_first(slots, scores[slots])
 
-    def passages(self) -> "Ranked":
+    def _messages_before(self, sequence: int) -> Mask:
+        which: Mask = (self._table[LANE] == Lane.MESSAGES.value) & (self._table[SEQUENCE] < sequence)
+        return which
+
+    def any_message(self, before: int, most_tokens: int) -> bool:
+        return bool(self._scores[self._messages_before(before) & (self._table[TOKENS] < most_tokens)].any())
+
+    def passages(self, before: int) -> "Ranked":
         """The messages that match or are near a match, by their worth for the room that they take."""
-        slots = self._in_order(self._table[LANE] == Lane.MESSAGES.value)
+        slots = self._in_order(self._messages_before(before))
         own = self._scores[slots]
         if not own.any():
             return self._best_first(slots, own)
+        own /= own.max()
         near = np.zeros(len(own))
         for distance, share in NEIGHBOURS.items():
             source, target = slice(None, -distance), slice(distance, None)
@@ -126,15 +139,16 @@ class Ranked:
     def __init__(self, items: list[Item], slots: Ints, scores: Floats, sequences: Ints) -> None:
         self._items, self._slots, self._scores, self._sequences = items, slots, scores, sequences
 
-    def __bool__(self) -> bool:
-        return len(self._slots) > 0
-
     def __iter__(self) -> Iterator[tuple[Item, float]]:
         for start in range(0, len(self._slots), _PAGE):
             page = slice(start, start + _PAGE)
             items = map(self._items.__getitem__, self._slots[page].tolist())
             yield from zip(items, self._scores[page].tolist(), strict=True)
 
-    def before(self, sequence: int) -> "Ranked":
-        older = self._sequences < sequence
-        return Ranked(self._items, self._slots[older], self._scores[older], self._sequences[older])
+    def scores_of(self, sequences: Ints) -> Floats:
+        """The score of each of these items, or 0. They are in order, and there is at least one."""
+        scores = np.zeros(len(sequences))
+        places = sequences.searchsorted(self._sequences).clip(max=len(sequences) - 1)
+        among = sequences[places] == self._sequences
+        scores[places[among]] = self._scores[among]
+        return scores

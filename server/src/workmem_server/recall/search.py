@@ -17,7 +17,8 @@ class Search(Recall, frozen=True, kw_only=True):
     min_importance: float = 0
 
     def run(self, edit: Edit) -> list[tuple[Item, float]]:
-        ranking = self.rank(edit, generous=True)
+        self.check_dimension(edit.conversation)
+        ranking = self.rank(edit.conversation, generous=True)
         hits: list[tuple[Item, float]] = []
         for item, score in ranking.matches(self.lanes) if ranking else ():
             if (

@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from itertools import chain
 from operator import add
 
-from Stemmer import Stemmer
+from Stemmer import Stemmer  # type: ignore[import-not-found]
 
 from workmem_server.recall.stopwords import STOP_WORDS
 
