@@ -53,6 +53,18 @@ class Usage:
     # The footprint that the store can still take; None if the store refuses by itself when it is full.
     room: int | None = None
 
+    def after(self, change: "Change") -> "Usage":
+        """What it will be once a change that is not yet committed has been."""
+        usage = Usage(Tally(), self.marked_bytes, self.promoted_bytes, self.room)
+        usage.tally.add(self.tally)
+        usage.tally.add(change.tally)
+        for entry in change.handovers:
+            if entry.marked:
+                usage.marked_bytes += entry.size
+            else:
+                usage.promoted_bytes += entry.size
+        return usage
+
 
 class Change:
     __slots__ = (

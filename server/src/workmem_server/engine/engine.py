@@ -203,13 +203,15 @@ class Engine:
                 answers.append((first, swept))
             if first.transaction is None or conversation.expiry_due() <= now:
                 return
-        usage, size = self.store.usage(conversation.address[0]), 0
+        usage, size, counted = self.store.usage(conversation.address[0]), 0, 0
         # The memory store's quotas are exact, which needs `usage` afresh for each transaction.
         for job in islice(line, _GROUP_JOBS if self.store.shared and not first.alone else 1):
             if job.transaction is None or size > _GROUP_BYTES:
                 break
             if job.future.done():
                 continue
+            if counted < len(changes):
+                usage, counted = usage.after(changes[-1]), len(changes)
             try:
                 outcome, change = apply(conversation, job.transaction, now, self.rules, usage)
             except Exception as error:
