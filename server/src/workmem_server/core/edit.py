@@ -20,6 +20,7 @@ class Edit:
     __slots__ = (
         "_before",
         "_marked_bytes",
+        "_own_marks",
         "_promoted_bytes",
         "adds",
         "change",
@@ -58,6 +59,8 @@ class Edit:
         # Every write does, but a restore, which brings its own idle deadline.
         self.restarts_idle = True
         self._marked_bytes = self._promoted_bytes = self.response_bytes = 0
+        # For each item that this change both wrote and marked, its place in `change.handovers`.
+        self._own_marks: dict[str, int] = {}
         self._before = (
             len(conversation.items),
             conversation.tokens,
@@ -90,6 +93,8 @@ class Edit:
         change.purge = change.durable = True
         change.events[:] = [replace(event, payload=None) for event in change.events]
         change.handovers.clear()
+        self._own_marks.clear()
+        self._marked_bytes = self._promoted_bytes = 0
         self.header.lock = None
 
     def next_sequence(self) -> int:
@@ -159,15 +164,22 @@ class Edit:
         """Hand an item over at a caller's request. Returns the item as it now is."""
         if item.queued:
             return item
-        entry = self._handover(item, Cause.REQUEST)
-        self._marked_bytes += entry.size
+        entry, handovers = self._handover(item, Cause.REQUEST), self.change.handovers
+        # Two writes to a key in one transaction share a revision, and so one entry: the later stands.
+        earlier = self._own_marks.get(item.id)
+        self._marked_bytes += entry.size - (0 if earlier is None else handovers[earlier].size)
         total, quota = self.usage.marked_bytes + self._marked_bytes, self.rules.limits.max_marked_bytes
         if total > quota:
             what = f"the consolidation queue would hold {total:,} bytes of marked items"
             raise over_limit("consolidate", what, "max_marked_bytes", quota)
         self.adds = True
         self.swap(item.id, entry.item)
-        self._queue(entry)
+        if earlier is not None:
+            handovers[earlier] = entry
+        else:
+            if item.revision == self.revision:
+                self._own_marks[item.id] = len(handovers)
+            self._queue(entry)
         return entry.item
 
     def _promote(self, item: Item, cause: Cause) -> None:
@@ -189,14 +201,7 @@ class Edit:
         return Handover(conversation_id, replace(item, queued=True), cause, self.now, self.attention(item))
 
     def _queue(self, entry: Handover) -> None:
-        handovers = self.change.handovers
-        # Two writes to a key in one transaction share a revision, and the later one stands.
-        if entry.item.revision == self.revision and entry.item.key is not None:
-            for index, earlier in enumerate(handovers):
-                if earlier.item.id == entry.item.id and earlier.item.revision == self.revision:
-                    handovers[index] = entry
-                    return
-        handovers.append(entry)
+        self.change.handovers.append(entry)
         self.change.tally.promoted += 1
         self.emit(EventKind.ITEM_PROMOTED, entry.cause, entry.item.id, entry.item.lane)
 

@@ -35,7 +35,9 @@ def write_item(edit: Edit, draft: Draft, old: Item | None) -> Item:
         expires_at=deadline(now, lifetime(edit, item)),
     )
     edit.store(item)
-    return edit.mark(item) if draft.options.consolidate else item
+    # The queue already has this revision if the same transaction marked it, and must get its final value.
+    marked = old is not None and old.queued and old.revision == edit.revision
+    return edit.mark(item) if marked or draft.options.consolidate else item
 
 
 def lifetime(edit: Edit, item: Item) -> int:
