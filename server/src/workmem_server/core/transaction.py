@@ -178,6 +178,7 @@ def _check_quotas(edit: Edit, change: Change) -> None:
     growth = change.footprint if change.header.time else edit.conversation.footprint
     for entry in change.handovers:
         growth += entry.item.footprint()
-    change.grows = growth > 0
+    # A receipt is not data: a write that shrinks by less than that must still get through.
+    change.grows = growth > sum(edit.conversation.receipts[each].footprint() for each in change.receipts)
     if change.grows and usage.room is not None and growth > usage.room:
         raise store_full("max_memory")
