@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from workmem_server.core.conversation import Receipt, by_sequence
 from workmem_server.core.drafts import Draft
 from workmem_server.core.edit import Edit
-from workmem_server.core.errors import Failure, Reason
+from workmem_server.core.errors import Failure, Reason, invalid
 from workmem_server.core.item import Item, Lane
 from workmem_server.core.operations.writing import ItemMemo, item_memo, replay_item, write_item
 from workmem_server.core.paging import wire_size
@@ -16,6 +16,8 @@ from workmem_server.core.transaction import Operation, reused_request_id
 
 def _check_last_sequence(edit: Edit, expected: int | None) -> None:
     if expected is not None and expected != (actual := edit.conversation.last_sequence):
+        if expected < 0:
+            raise invalid("if_last_sequence", "must not be negative")
         state = f"the last message is {actual}" if actual else "there are no messages"
         raise Failure(
             Reason.SEQUENCE_MISMATCH, f"expected {expected}, but {state}", "if_last_sequence", actual=actual
