@@ -3,7 +3,6 @@
 python examples/weather_trinket.py
 """
 
-import logging
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -26,7 +25,6 @@ class Weather(Trinket):
 
 
 def main() -> None:
-    logging.getLogger("workmem").setLevel(logging.ERROR)  # The failure below is printed instead.
     reports = ["4 °C, sleet", "6 °C, clearing"]
 
     def forecast(city: str) -> str:

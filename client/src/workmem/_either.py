@@ -11,7 +11,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Never, ParamSpec, Protocol, Self, TypeVar, cast, overload
 
 from workmem import _arguments as check
 from workmem._methods import Flow
@@ -43,6 +43,8 @@ class Either(Protocol[P, R_co]):
 
     @overload
     def __get__(self, instance: None, owner: type[Any]) -> Self: ...
+    @overload  # Matches only when the kind of handle is not known.
+    def __get__(self, instance: _Has[Never], owner: type[Any]) -> Callable[P, Any]: ...
     @overload
     def __get__(self, instance: _Has[Conversation], owner: type[Any]) -> Callable[P, R_co]: ...
     @overload

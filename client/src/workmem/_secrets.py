@@ -9,12 +9,12 @@ MASK = "***"
 
 _START = 64
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d{3,}")
 # Short words count only when whole, so that "author", "shipping" and "max_tokens" are left alone.
 _SECRET_NAME = re.compile(
     r"pass_?(?:word|wd|phrase|code)|secret(?!ar)|credential|authorization|cookies?$|token$|token_value"
     r"|(?:api|access|private|signing|encryption|license|master|account|subscription|auth|ssh)_?key"
-    r"|(?:access|refresh|auth|api)_tokens|card_?n(?:umber|o$)|credit_?card|connection_?string|security_code"
+    r"|(?:access|refresh|auth|api)_tokens|card_?n(?:umber|o$)|credit_?card$|connection_?string|security_code"
     r"|(?:^|_)(?:auth|pass|pwd?|pin(?:_code)?|otp|totp|jwt|bearer|cv[vc]|ssn|dsn|sig|sessionid)$"
 )
 
@@ -32,6 +32,7 @@ _LABEL = re.compile(r"""(?<![\w-])(?:([\w-]++)\\?["']?[ \t]*+[=:][ \t]*+|(--[\w-
 _VALUE = re.compile(
     r"""\\".*?(?:\\"|\Z)|"(?:[^"\\]|\\.)*+"?|'[^']*+'?|(?:(?i:basic|bearer|token) )?[^\s&"']+""", re.DOTALL
 )
+_BRACKET = re.compile(r'(?<!\\)"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
 def is_secret_name(name: str) -> bool:
@@ -56,11 +57,23 @@ def scrub(text: str, known: Iterable[str], found: set[str]) -> str:
     for label in _LABEL.finditer(text):
         if label.start() < position or not is_secret_name(label[1] or label[2]):
             continue
-        if value := _VALUE.match(text, label.end()):
-            found.add(value[0].strip("\\\"'"))
+        if value := _value_at(text, label.end()):
+            found.add(value.strip("\\\"'"))
             kept += text[position : label.end()], MASK
-            position = value.end()
+            position = label.end() + len(value)
     return "".join(kept) + text[position:]
+
+
+def _value_at(text: str, start: int) -> str:
+    if not text.startswith(("{", "["), start):
+        value = _VALUE.match(text, start)
+        return value[0] if value else ""
+    depth = 0
+    for bracket in _BRACKET.finditer(text, start):
+        depth += (bracket[0] in "{[") - (bracket[0] in "}]")
+        if not depth:
+            return text[start : bracket.end()]
+    return text[start:]
 
 
 def _after_common_start(text: str, other: str) -> str:

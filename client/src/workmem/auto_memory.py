@@ -31,8 +31,9 @@ _log = logging.getLogger("workmem")
 
 _READS = re.compile(r"get|list|read|search|find|fetch|look|lookup|check|query|show|view|count|describe")
 _CHANGES = re.compile(
-    r"add|approve|book|buy|cancel|change|charge|create|delete|deploy|edit|insert|move|pay|place|post|publish"
-    r"|refund|remove|reserve|save|schedule|send|set|submit|transfer|update|upload|write"
+    r"add|approve|book|buy|cancel|change|charge|create|delete|deploy|edit|exchange|insert|modify|move|pay"
+    r"|place|post|publish|refund|remove|reserve|return|save|schedule|send|set|submit|transfer|update|upload"
+    r"|write"
 )
 
 
@@ -42,7 +43,7 @@ class ToolFailure(Exception):
 
 def default_importance(name: str, arguments: Any, result: Any) -> float:
     """0.6 for a failure, 0.8 if the name says that it changes something, 0.3 for no result, else 0.5."""
-    if isinstance(result, Exception) or (isinstance(result, dict) and result.get("error")):
+    if _is_failure(result):
         return 0.6
     for word in map(str.lower, re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)):
         if _CHANGES.fullmatch(word):
@@ -50,6 +51,13 @@ def default_importance(name: str, arguments: Any, result: Any) -> float:
         if _READS.fullmatch(word):  # The first verb decides: get_refund changes nothing.
             break
     return 0.3 if result in (None, "", [], {}) else 0.5
+
+
+def _is_failure(result: Any) -> bool:
+    """Many tools return their errors, for the model to read."""
+    if isinstance(result, str):
+        return result[:6].lower() == "error:"
+    return isinstance(result, Exception) or (isinstance(result, dict) and bool(result.get("error")))
 
 
 class AutoMemory(Generic[Chat]):

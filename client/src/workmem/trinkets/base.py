@@ -126,7 +126,8 @@ class Trinket(Generic[Chat]):
         except Exception as error:
             # A file that stays broken would otherwise be reported at every turn.
             if repr(error) != repr(self.last_error):
-                _log.warning("%s could not refresh: %r", type(self).__name__, error, exc_info=True)
+                outside = isinstance(error, OSError | ValueError)  # A traceback helps only with a bug.
+                _log.warning("%s could not refresh: %r", type(self).__name__, error, exc_info=not outside)
             self.last_error = error
             return False
         if content != self.content:

@@ -25,7 +25,10 @@ _MAX_DEPTH = 32
 _STRING = r'"(?:[^"\\]|\\.)*+"?'
 _COMMENT = re.compile(_STRING + r"|(//[^\n]*|/\*.*?(?:\*/|(\Z)))", re.DOTALL)
 _TRAILING_COMMA = re.compile(_STRING + r"|(,)(?=\s*+[\]}])", re.DOTALL)
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1b-\x1f]")
+# Byte-order marks from joined files, a terminal's colours, and the Ctrl-Z that ends some Windows files.
+_LITTER = re.compile(r"\ufeff|\x1b\[[0-9;]*m|\x1a\Z")
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
+_FENCED = re.compile(r"(\s*+)```\w*+(.*)```\s*", re.DOTALL)
 
 
 class UserInfoManager(Trinket[Chat]):
@@ -74,8 +77,7 @@ class UserInfoManager(Trinket[Chat]):
 
 
 def _decode(data: bytes) -> str:
-    # Joining files leaves byte-order marks inside, and some Windows tools end a file with Ctrl-Z.
-    text = decode_text(data).replace("\ufeff", "").rstrip("\x1a")
+    text = _LITTER.sub("", decode_text(data)).replace("\xa0", " ")
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise ValueError(f"line {line} holds the control character {control[0]!r}; save it as plain text")
@@ -87,16 +89,29 @@ def _read_text(text: str) -> str:
 
 
 def _read_toml(text: str) -> str:
-    return _outline(tomllib.loads(text, parse_float=str))
+    try:
+        return _outline(tomllib.loads(_unfenced(text), parse_float=str))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"is not valid TOML: {error}") from None
 
 
 def _read_json(text: str) -> str:
     """JSON as editors allow it in settings: with comments and trailing commas."""
-    text = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
+    text = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, _unfenced(text)))
     if not text.strip():
         return ""
-    # Numbers stay as they were typed: 1.10 may be a version.
-    return _outline(json.loads(text, parse_float=str, parse_int=str, object_pairs_hook=_object, strict=False))
+    try:
+        # Numbers stay as they were typed: 1.10 may be a version.
+        document = json.loads(text, parse_float=str, parse_int=str, object_pairs_hook=_object, strict=False)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"is not valid JSON: {error}") from None
+    return _outline(document)
+
+
+def _unfenced(text: str) -> str:
+    """Without the Markdown fence that comes along from a chat or a wiki."""
+    fenced = _FENCED.fullmatch(text)
+    return fenced[1] + fenced[2] if fenced else text
 
 
 def _blank(match: re.Match[str]) -> str:
@@ -108,8 +123,9 @@ def _blank(match: re.Match[str]) -> str:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for key, value in pairs:
-        if members.setdefault(key, value) != value:
+        if key in members and members[key] != value:
             raise ValueError(f"the key {key[:60]!r} has two different values; remove one")
+        members[key] = value
     return members
 
 

@@ -1,0 +1,76 @@
+"""The examples of the agent's side run, and do what they say."""
+
+import runpy
+import sqlite3
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def store():
+    return {}
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run_example(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run_example
+
+
+def test_the_support_agent_answers_from_its_tool(run):
+    output = run("support_agent.py")
+    assert "agent: Your order, a blue kettle, has shipped" in output
+    assert "slots: {'order_id': 'A-1042'}" in output
+    assert "Current date and time" in output and "look_up_order(" in output
+
+
+def test_a_message_delivered_to_two_workers_is_answered_once(chat):
+    take_turn = runpy.run_path(str(EXAMPLES / "support_agent.py"))["take_turn"]
+    with ThreadPoolExecutor(2) as pool:
+        one, two = pool.map(lambda _: take_turn(chat, "m1", "Where is A-1042?"), range(2))
+    assert one == two
+    question, *answer = chat.items(lane="messages")
+    assert [item.message["role"] for item in answer] == ["assistant", "tool", "assistant"]
+    assert {item.revision for item in answer} == {chat.get_context().revision} != {question.revision}
+    assert take_turn(chat, "m2", "And B-7?") == "I can't find that order."
+    assert chat.get_context().slots_filled == {"order_id": "A-1042"}
+
+
+def test_the_sqlite_demonstration_keeps_each_fact_once(run):
+    assert run("consolidate_to_sqlite.py").splitlines() == [
+        "3 entries were delivered a second time",
+        "remembered: Allergic to nuts",
+        "remembered: Prefers the window",
+    ]
+
+
+def test_sqlite_keeps_the_newest_revision_in_any_order_of_delivery(run, server, chat, clock, tmp_path):
+    path = str(tmp_path / "memories.db")
+    chat.add("aisle", key="seat", consolidate=True)
+    chat.client.claim(lease=30)
+    chat.add("window", key="seat", consolidate=True)
+    chat.set("photo", b"\xff\x00", consolidate=True)
+    assert run("consolidate_to_sqlite.py", server.target, "--db", path) == "2 entries saved\n"
+    clock.advance(31)
+    assert run("consolidate_to_sqlite.py", server.target, "--db", path) == "1 entries saved\n"
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("SELECT content FROM memories ORDER BY 1").fetchall() == [
+            ("window",),
+            (b"\xff\x00",),
+        ]
+
+
+def test_the_weather_trinket_outlasts_a_failure_and_an_expiry(run):
+    sleet, clearing = "['Weather in Oslo: 4 °C, sleet']", "['Weather in Oslo: 6 °C, clearing']"
+    shown = [line[26:] for line in run("weather_trinket.py").splitlines()]
+    assert shown == [sleet, sleet, clearing, clearing, "[]", clearing]
