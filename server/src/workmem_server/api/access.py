@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import logging
+import os
 import secrets
 import socket
 from collections.abc import AsyncIterator
@@ -38,6 +39,8 @@ class Access:
         self._streams: dict[asyncio.Timeout, Caller] = {}
         # The file's bytes, or why it could not be read: at the last look, and when last acted on.
         self._seen = self._loaded = self._read_file()
+        # A pipe, as from `--api-key-file <(command)`, would be empty at the second look.
+        self._reloads = self._file is not None and os.path.isfile(self._file)
         try:
             self._use(self._keys_in(self._loaded))
         except ValueError as error:
@@ -103,7 +106,7 @@ class Access:
                 log.warning("%s has no TLS: keys reach it unencrypted, unless a proxy adds that", address)
 
     async def follow_file(self) -> None:
-        while self._file is not None:
+        while self._reloads:
             await asyncio.sleep(self._settings.reload_interval)
             await self.look_at_file()
 
