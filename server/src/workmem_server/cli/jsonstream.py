@@ -139,5 +139,6 @@ class _Text:
         if error.msg.startswith("Unterminated") or not self._window[error.pos :].strip():
             return BadLine(self.line, "the JSON that starts here never ends; the file is cut short")
         line = self.line + self._window.count("\n", self._at, error.pos)
-        problem = error.msg.removesuffix(" at")
+        found = self._window[error.pos : error.pos + 12].splitlines()[0] or "\n"
+        problem = f"{error.msg.removesuffix(' at')} at {found!r}"
         return BadLine(self.line, f"is not valid JSON: {problem}" + (f" on line {line}" * (line > self.line)))

@@ -7,7 +7,7 @@ import re
 import sys
 from datetime import datetime
 from enum import Enum
-from typing import Any, TextIO
+from typing import Any
 
 # What a terminal acts on instead of showing: controls, line separators, and marks that reorder text.
 _ACTIVE = "\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff"
@@ -52,27 +52,25 @@ def _json_form(value: Any) -> object:
 
 def say(text: str = "") -> None:
     """Print the result."""
-    _write(sys.stdout, block(text), sys.stdout.encoding)
+    _write(block(text), sys.stdout.encoding)
 
 
 def remark(text: str) -> None:
     """Print something about the result, where a pipe does not see it."""
-    _write(sys.stderr, one_line(text), sys.stderr.encoding)
+    # As text and in one piece, so that a progress bar can keep it above itself.
+    sys.stderr.write(f"{one_line(text)}\n")
+    sys.stderr.flush()
 
 
 def say_json(value: object, *, one_a_line: bool = False) -> None:
     indent = 2 if sys.stdout.isatty() and not one_a_line else None
-    _write(sys.stdout, json_text(value, indent), "utf-8")
+    _write(json_text(value, indent), "utf-8")
 
 
-def _write(stream: TextIO, text: str, encoding: str) -> None:
-    data = f"{text}\n".encode(encoding, "backslashreplace")
-    if not hasattr(stream, "buffer"):  # A progress bar has taken the stream over.
-        stream.write(data.decode(encoding))
-        return
-    stream.flush()
-    write_all(stream.buffer, data)
-    stream.buffer.flush()
+def _write(text: str, encoding: str) -> None:
+    sys.stdout.flush()
+    write_all(sys.stdout.buffer, f"{text}\n".encode(encoding, "backslashreplace"))
+    sys.stdout.buffer.flush()
 
 
 def write_all(stream: Any, data: bytes) -> None:
