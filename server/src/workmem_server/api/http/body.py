@@ -2,7 +2,9 @@
 
 import asyncio
 import math
+import re
 from collections.abc import Sequence
+from functools import cache
 from http import HTTPStatus
 from typing import Any
 
@@ -12,13 +14,13 @@ from aiohttp.http import HttpProcessingError
 
 from workmem.textfile import detect_encoding
 from workmem_server.api.http.errors import Refusal
-from workmem_server.core import jsontext
 from workmem_server.core.errors import Failure, invalid, over_limit
 from workmem_server.core.limits import Limits
 
 # The longest silence in the middle of a body, in seconds.
 STALL_TIMEOUT = 60.0
-_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_HIGH, _LOW = r"\\u[dD][89abAB][0-9a-fA-F]{2}", r"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_LONE_SURROGATE = re.compile(f"{_HIGH}(?!{_LOW})|{_LOW}(?<!{_HIGH}{_LOW})")
 _KINDS = {ord("{"): "an object", ord("["): "a list", ord('"'): "text", ord("t"): "true", ord("f"): "false"}
 
 
@@ -65,11 +67,7 @@ async def read_body(
     if request.headers.get("Content-Encoding", "identity").lower() != "identity":
         message = "is not supported; send the body uncompressed"
         raise Refusal(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, message, "Content-Encoding")
-    members = _parse(await _receive(request, limits.max_request_bytes), limits)
-    for name in members:
-        if name not in required and name not in optional:
-            message = f"is not a field; the fields are {', '.join([*required, *optional])}"
-            raise Refusal(HTTPStatus.BAD_REQUEST, message, name[:64] or "body")
+    members = _parse(await _receive(request, limits.max_request_bytes), (*required, *optional), limits)
     for name in required:
         if name not in members:
             raise invalid(name, "is required")
@@ -85,13 +83,14 @@ async def _receive(request: web.BaseRequest, maximum: int) -> bytearray:
         request.writer.output_size = 0
     data = bytearray()
     try:
-        while chunk := await asyncio.wait_for(request.content.readany(), STALL_TIMEOUT):
-            data += chunk
+        while not request.content.at_eof():
+            async with asyncio.timeout(STALL_TIMEOUT):
+                data += await request.content.readany()
             if len(data) > maximum:
                 raise _too_large(f"is at least {len(data):,} bytes", maximum)
     except TimeoutError:
         raise Refusal(HTTPStatus.REQUEST_TIMEOUT, f"nothing came for {STALL_TIMEOUT:g} s", "body") from None
-    except (web.RequestPayloadError, HttpProcessingError):
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
         raise invalid("body", "is cut short, or its chunks are malformed") from None
     return data
 
@@ -100,15 +99,46 @@ def _too_large(what: str, maximum: int) -> Failure:
     return over_limit("body", what, "max_request_bytes", maximum)
 
 
-def _parse(data: bytearray, limits: Limits) -> dict[str, msgspec.Raw]:
+def _parse(data: bytearray, names: tuple[str, ...], limits: Limits) -> dict[str, msgspec.Raw]:
+    """Builds no value, so that even the densest body takes one quick pass. The service checks the rest."""
     try:
         # A file that Windows saved may be sent as it is.
         text = data.decode(detect_encoding(bytes(data[:4])))
     except UnicodeError as error:
         raise invalid("body", f"is not valid UTF-8, at byte {getattr(error, 'start', 0):,}") from None
+    source = _mend_surrogates(text).encode()
     try:
-        return _members(text)
-    except (msgspec.DecodeError, RecursionError):
-        # This says what is wrong, or mends the one thing that can be: half of a surrogate pair.
-        mended: dict[str, Any] = jsontext.parse_object("body", text, limits)
-        return _members(jsontext.dump(mended))
+        members = msgspec.structs.asdict(_decoder(names).decode(source))
+    except RecursionError:
+        raise over_limit("body", "is nested too deep", "max_json_depth", limits.max_json_depth) from None
+    except msgspec.ValidationError as error:
+        if unknown := re.match("Object contains unknown field `(.*)`", str(error), re.DOTALL):
+            message = f"is not a field; the fields are {', '.join(names)}"
+            raise Refusal(HTTPStatus.BAD_REQUEST, message, unknown[1][:64] or "body") from None
+        raise invalid("body", "must be a JSON object") from None
+    except msgspec.DecodeError as error:
+        raise invalid("body", f"is not valid JSON: {_mistake(source, str(error))}") from None
+    return {name: raw for name, raw in members.items() if len(raw)}
+
+
+@cache
+def _decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    fields = [(name, msgspec.Raw, msgspec.Raw()) for name in names]
+    return msgspec.json.Decoder(msgspec.defstruct("Members", fields, forbid_unknown_fields=True))
+
+
+def _mend_surrogates(text: str) -> str:
+    """Half of a pair becomes U+FFFD. NUL, which JSON cannot hold, stands in for an escaped backslash."""
+    if "\0" in text or ("\\ud" not in text and "\\uD" not in text):
+        return text
+    return _LONE_SURROGATE.sub(r"\\ufffd", text.replace("\\\\", "\0")).replace("\0", "\\\\")
+
+
+def _mistake(source: bytes, message: str) -> str:
+    if (found := re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", message)) is None:
+        return "it is cut short" if source.strip() else "it is empty"
+    what, place = found[1], int(found[2])
+    if source.startswith((b"NaN", b"Infinity", b"-Infinity"), place):
+        what = "NaN and Infinity are not JSON numbers"
+    line = source.count(b"\n", 0, place) + 1
+    return f"{what}, on line {line:,} at byte {place:,}"

@@ -26,7 +26,8 @@ function laneCard(conversation, name, onMore) {
     // They arrive newest first, and a tie evicts the oldest, so the last note is the next to go.
     if (ranked) items.sort((a, b) => b.attention - a.attention);
     const doomed = name === "notes" && !older && BigInt(total) >= BigInt(policy.max_items) && items.at(-1);
-    setText(tally, `${number(total)} of ${number(policy[bound])}${total > 1 ? (ranked ? ", most attention first" : ", newest first") : ""}`);
+    const order = total < 2 ? "" : ranked ? ", most attention first" : ", newest first";
+    setText(tally, `${number(total)} of ${number(policy[bound])}${order}`);
     sync(list, [
       ...items.map((item) => {
         const options = { halfLife: policy.half_life, mark: item === doomed && "next to go" };
@@ -70,14 +71,14 @@ const policyRow = (policy) =>
 export function conversationPage(conversation, signal, onProblem) {
   const limits = { notes: ROWS, pinned: ROWS, messages: ROWS };
   const lanes = Object.keys(LANES).map((name) => {
-    const showOlder = () => ((limits[name] += 2 * ROWS), hurry(true));
+    const showOlder = () => ((limits[name] += 2 * ROWS), refreshing.now());
     return { name, ...laneCard(conversation, name, showOlder) };
   });
   const [about, members] = [el("div.about"), el("div.rows")];
   const context = card("context", "Context", members);
   const open = openButton(() => openWhole("context", "context", { conversation }));
   context.firstChild.append(Object.assign(open, { hidden: true }));
-  const events = eventsCard(conversation, signal, () => hurry());
+  const events = eventsCard(conversation, signal, () => refreshing.soon());
   const prompt = promptCard(conversation, signal);
   let revision;
 
@@ -97,7 +98,7 @@ export function conversationPage(conversation, signal, onProblem) {
     if (revision !== state.revision) await prompt.refresh();
     revision = state.revision;
   }
-  const hurry = poll(signal, refresh, onProblem);
+  const refreshing = poll(signal, refresh, onProblem);
 
   const [notes, pinned, messages] = lanes.map((lane) => lane.node);
   return [

@@ -31,7 +31,7 @@ function eventRow(event, item, [word, why], withLink) {
 }
 
 /** With no conversation, the namespace's. `onChange` hears of each page that has events. */
-export function eventsCard(conversation, signal, onChange) {
+export function eventsCard(conversation, signal, onChange = () => {}) {
   let [losses, others, arrived, rows] = [[], [], 0, ROWS];
   let [policy, held, gap, trimmed, drawing] = [null, [], false, false, false];
   // The items that are known to be there, so that a second write to one shows as a replacement.

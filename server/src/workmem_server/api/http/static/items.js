@@ -49,19 +49,19 @@ export const openButton = (onclick) => el("button.link", { onclick }, "Open");
 /** With a `halfLife`, a note has its attention bar. */
 export function itemRow(conversation, item, { halfLife, mark } = {}) {
   return el(
-    "article.row",
+    "article.row.item",
     preview(item),
     el(
       "div.facts",
       item.lane === "notes" && halfLife && attention(item, halfLife),
-      item.lane === "messages" ? el("bdi.role", item.role || "message") : !halfLife && el("span.role", NOUNS[item.lane]),
+      (item.lane === "messages" || !halfLife) && el("bdi.role", item.role || NOUNS[item.lane]),
       lifetime(item),
       el("span", count(item.tokens, "token")),
       item.category && el("bdi.tag", item.category),
       item.flags.map((flag) => el("span.tag", FLAGS[flag])),
       mark && el("span.tag.warning", mark),
-      openButton(() => openWhole(`${NOUNS[item.lane]}`, "item", { conversation, id: item.id })),
     ),
+    openButton(() => openWhole(NOUNS[item.lane], "item", { conversation, id: item.id })),
   );
 }
 

@@ -13,7 +13,7 @@ const totals = el("div");
 const problems = { list: "", page: "" };
 // What is running for the namespace, and for the page within it.
 let [listing, page] = [null, null];
-let [conversation, listed, refreshList] = ["", null, () => {}];
+let [conversation, listed, refreshing] = ["", null, null];
 // The token of each page of the list, up to the one that shows.
 let tokens = [""];
 
@@ -30,7 +30,7 @@ function tiles({ stats, queue_depth: queued }) {
     held: size(stats.bytes),
     evicted: number(stats.evicted),
     expired: number(stats.expired),
-    "queued for long-term memory": number(queued),
+    "queued for hand-over": number(queued),
   };
   return [figures, () => el("div.tiles", Object.entries(figures).map(([name, value]) => el("div.card", el("b", value), name)))];
 }
@@ -78,7 +78,7 @@ function showPage() {
     main,
     conversation
       ? conversationPage(conversation, signal, reporter("page"))
-      : [el("h1", "Why did my agent forget that?"), totals, eventsCard("", signal, () => refreshList()).node],
+      : [el("h1", "Why did my agent forget that?"), totals, eventsCard("", signal).node],
   );
 }
 
@@ -104,7 +104,7 @@ function route() {
   } else if (!listing) {
     byId("sign-in").hidden = true;
     const { signal } = (listing = new AbortController());
-    refreshList = poll(signal, () => readList(signal), reporter("list"));
+    refreshing = poll(signal, () => readList(signal), reporter("list"));
   }
 }
 
@@ -122,7 +122,7 @@ function turnTo(newTokens) {
   // Until the page comes, so that a second click cannot use the same token.
   byId("next").disabled = true;
   byId("conversations").scrollTop = 0;
-  refreshList(true);
+  refreshing.now();
 }
 
 access.onRefused = () => askForKey(access.key ? "The server does not accept that key." : "");

@@ -13,7 +13,7 @@ function usage({ tokens, items }, budget) {
   const level = el("i.level");
   level.style.width = `${(tokens / budget) * 100}%`;
   const used = budget ? `${number(tokens)} of ${count(budget, "token")}` : count(tokens, "token");
-  return el("div.usage", el("b", used), budget && el("span.bar", level), el("span", `${count(items, "item")} in`));
+  return el("div.usage", el("b", used), budget && el("span.bar", level), el("span", `from ${count(items, "item")}`));
 }
 
 function dropped(conversation, { reason, context, count: total, items }) {

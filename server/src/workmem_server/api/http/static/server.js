@@ -59,28 +59,32 @@ async function untilVisible() {
 
 /**
  * Runs `refresh` again and again, one at a time, until `signal` aborts: an access changes attention, and has
- * no event. It rests for longer after a slow refresh. Returns a function that asks for the next one early.
+ * no event. `now` is for a person's request. `soon` is for events, which may come by the thousand, so it
+ * keeps the rest that follows a slow refresh.
  */
 export function poll(signal, refresh, onProblem) {
-  let hurry = () => {};
+  let [wanted, wake] = ["later", () => {}];
   (async () => {
     while (!signal.aborted) {
-      const wanted = new Promise((resolve) => (hurry = resolve));
       const began = performance.now();
+      wanted = "later";
       try {
         await refresh();
         onProblem("");
       } catch (error) {
         if (!signal.aborted) onProblem(error.message);
       }
-      const rest = Math.min(10 * POLL, 4 * (performance.now() - began));
-      const inHaste = await Promise.race([wanted, pause(POLL + rest)]);
-      // Only a person's request skips the rest. Events may come by the thousand.
-      if (inHaste === false) await Promise.race([new Promise((go) => (hurry = (now) => now && go())), pause(SOONEST + rest)]);
+      const rested = performance.now() + Math.min(10 * POLL, 4 * (performance.now() - began));
+      const left = () => ({ now: 0, soon: rested + SOONEST, later: rested + POLL })[wanted] - performance.now();
+      while (left() > 0) await new Promise((resolve) => setTimeout((wake = resolve), left()));
       await untilVisible();
     }
   })();
-  return (now = false) => hurry(now);
+  const want = (when) => {
+    wanted = when;
+    wake();
+  };
+  return { now: () => want("now"), soon: () => wanted === "later" && want("soon") };
 }
 
 async function* lines(response) {
