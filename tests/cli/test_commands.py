@@ -164,6 +164,7 @@ def test_health_and_a_server_that_has_stopped(cli, elsewhere):
     away = ["--target", elsewhere.target, "--timeout", "100ms"]
     assert cli.json("health", *away, code=1)["status"] == "unreachable"
     assert elsewhere.target in cli("ls", *away, code=3).stderr
+    assert "line 1: 'c': no answer" in cli("import", "-c", "c", *away, input='{"role":"user"}', code=3).stderr
 
 
 def test_keys_and_namespaces(serve, command):

@@ -167,6 +167,12 @@ def test_a_damaged_or_newer_export_is_refused(cli, client):
     assert "trip" not in client.conversations()
 
 
+def test_the_example_in_the_docs_imports(cli):
+    page = (Path(__file__).parents[2] / "docs/cli.md").read_text(encoding="utf-8")
+    example = page.partition("```json")[2].partition("```")[0]
+    assert cli.json("import", "--shift-times", input=example)["items"] == 1
+
+
 def test_a_failed_export_leaves_the_old_file(cli, chat, tmp_path):
     chat.add("Kept")
     path, link = tmp_path / "backup.jsonl", tmp_path / "latest"

@@ -11,7 +11,7 @@ import click
 
 import workmem
 from workmem_server.cli import output
-from workmem_server.cli.connection import Failed, client_command
+from workmem_server.cli.connection import Failed, NoAnswer, client_command
 from workmem_server.cli.exportfile import Parcel
 from workmem_server.cli.jsonstream import BadLine, read_values
 from workmem_server.cli.progress import progress
@@ -129,6 +129,8 @@ class _Importer:
             restored = self.client.conversation(conversation_id).restore(
                 parcel.source, replace=self.replace, shift_times=self.shift_times
             )
+        except workmem.UnavailableError as error:
+            raise NoAnswer(f"{name}, line {parcel.line}: {conversation_id!r}: {error}") from None
         except (workmem.InvalidArgumentError, workmem.ConflictError, workmem.LimitError) as error:
             exists = error.reason == "CONVERSATION_EXISTS"
             if exists and self.skip_existing:
