@@ -35,7 +35,7 @@ def add_messages(
     """
     request = call.write(request_id).add_messages
     request.full_reply = True
-    request.messages_json.extend(_dump_each("messages", messages))
+    request.messages_json.extend(dump_each("messages", messages))
     if keys is not None:
         request.keys.extend(
             "" if key is None else check.required_name("keys", key) for key in check.listed("keys", keys)
@@ -51,7 +51,7 @@ def add_messages(
     return lambda result: [read_item(item) for item in result.add_messages.items]
 
 
-def _dump_each(field: str, messages: object) -> list[str]:
+def dump_each(field: str, messages: object) -> list[str]:
     return [dump_object(f"{field}[{n}]", message) for n, message in enumerate(check.listed(field, messages))]
 
 
@@ -107,7 +107,7 @@ def compact(
     if isinstance(summary, str):
         request.summary = check.text("summary", summary)
     else:
-        request.summary_messages_json.extend(_dump_each("summary", summary))
+        request.summary_messages_json.extend(dump_each("summary", summary))
     return lambda result: Compaction(
         [read_item(item) for item in result.compact_messages.items], result.compact_messages.count
     )

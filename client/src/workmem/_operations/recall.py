@@ -8,6 +8,7 @@ from workmem import _arguments as check
 from workmem._enums import STYLES
 from workmem._operations.call import Call, Reader
 from workmem._operations.items import lane_numbers
+from workmem._operations.messages import dump_each
 from workmem.results import Hit, Prompt, read_item, read_prompt
 from workmem.types import Lane, PromptStyle
 
@@ -57,15 +58,18 @@ def assemble(
     style: PromptStyle = "openai",
     touch: bool = True,
     embedding: Iterable[float] | None = None,
+    pending: Iterable[object] = (),
 ) -> Reader[Prompt]:
     """Build a prompt of at most `max_tokens`: what is stable, then recent history, then what changes.
 
     Notes, and older messages that match `query`, get `recall_share` of the budget. `categories` limits
-    the notes and pinned items. Raises BudgetError if what must go in does not fit.
+    the notes and pinned items. `pending` messages count as the end of the transcript, but are not stored.
+    Raises BudgetError if what must go in does not fit.
     """
     call.batchable = False
     request = call.read().assemble
     request.recall_share = check.number("recall_share", recall_share)
+    request.pending_messages_json.extend(dump_each("pending", pending))
     request.style = STYLES.number("style", style)
     request.peek = not check.flag("touch", touch)
     if query is not None:

@@ -161,6 +161,7 @@ class AssembleRequest(google.protobuf.message.Message):
     STYLE_FIELD_NUMBER: builtins.int
     PEEK_FIELD_NUMBER: builtins.int
     EMBEDDING_FIELD_NUMBER: builtins.int
+    PENDING_MESSAGES_JSON_FIELD_NUMBER: builtins.int
     conversation_id: builtins.str
     """Any text of 1 to 256 bytes. Leave it empty inside a transaction."""
     query: builtins.str
@@ -182,6 +183,12 @@ class AssembleRequest(google.protobuf.message.Message):
     def embedding(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The query's embedding."""
 
+    @property
+    def pending_messages_json(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Messages, each a JSON object, to treat as the end of the transcript without
+        storing them. They are not items, so they are in neither items nor dropped.
+        """
+
     def __init__(
         self,
         *,
@@ -193,9 +200,10 @@ class AssembleRequest(google.protobuf.message.Message):
         style: Global___PromptStyle.ValueType = ...,
         peek: builtins.bool = ...,
         embedding: collections.abc.Iterable[builtins.float] | None = ...,
+        pending_messages_json: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_max_tokens", b"_max_tokens", "_recall_share", b"_recall_share", "categories", b"categories", "max_tokens", b"max_tokens", "recall_share", b"recall_share"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_max_tokens", b"_max_tokens", "_recall_share", b"_recall_share", "categories", b"categories", "conversation_id", b"conversation_id", "embedding", b"embedding", "max_tokens", b"max_tokens", "peek", b"peek", "query", b"query", "recall_share", b"recall_share", "style", b"style"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_max_tokens", b"_max_tokens", "_recall_share", b"_recall_share", "categories", b"categories", "conversation_id", b"conversation_id", "embedding", b"embedding", "max_tokens", b"max_tokens", "peek", b"peek", "pending_messages_json", b"pending_messages_json", "query", b"query", "recall_share", b"recall_share", "style", b"style"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_max_tokens", b"_max_tokens"]) -> typing.Literal["max_tokens"] | None: ...
     @typing.overload

@@ -5,7 +5,7 @@ from itertools import groupby
 from workmem.v1 import recall_pb2
 from workmem_server.api import decode
 from workmem_server.api.scope import Scope
-from workmem_server.core.drafts import pack_embedding
+from workmem_server.core.drafts import NO_OPTIONS, message_draft, pack_embedding
 from workmem_server.core.errors import invalid
 from workmem_server.core.item import Item, Lane
 from workmem_server.core.policy import check_fraction
@@ -48,6 +48,7 @@ def hits(
 
 def assemble(request: recall_pb2.AssembleRequest, scope: Scope) -> Assemble:
     share = request.recall_share if request.HasField("recall_share") else DEFAULT_SHARE
+    scope.count_messages("pending", len(request.pending_messages_json))
     return Assemble(
         query=request.query,
         embedding=pack_embedding("embedding", request.embedding, scope.rules.limits),
@@ -56,6 +57,10 @@ def assemble(request: recall_pb2.AssembleRequest, scope: Scope) -> Assemble:
         categories=frozenset(request.categories.names) if request.HasField("categories") else None,
         recall_share=check_fraction("recall_share", share),
         style=decode.member("style", Style, request.style or Style.OPENAI),
+        pending=tuple(
+            message_draft(f"pending[{index}]", text, None, NO_OPTIONS, scope.rules).item
+            for index, text in enumerate(request.pending_messages_json)
+        ),
     )
 
 

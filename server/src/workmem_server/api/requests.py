@@ -5,7 +5,7 @@ from workmem_server.api import decode
 from workmem_server.api.scope import Scope
 from workmem_server.core import drafts, jsontext
 from workmem_server.core.context import parse_patch
-from workmem_server.core.errors import invalid, over_limit
+from workmem_server.core.errors import invalid
 from workmem_server.core.item import Lane, Payload
 from workmem_server.core.limits import MAX_LABEL_BYTES, check_text
 from workmem_server.core.operations import compaction, context, conversation, items, listing, transcript
@@ -95,15 +95,9 @@ def list_messages(request: message_pb2.ListMessagesRequest, scope: Scope) -> Ope
     return listing.ListMessages(_paging(request, scope), limit, not request.split_exchanges)
 
 
-def _count_messages(field: str, count: int, scope: Scope) -> None:
-    scope.messages += count
-    if scope.messages > (maximum := scope.rules.limits.max_messages_per_call):
-        raise over_limit(field, f"the call has {scope.messages:,} messages", "max_messages_per_call", maximum)
-
-
 def add_messages(request: message_pb2.AddMessagesRequest, scope: Scope) -> Operation:
     texts, keys, embeddings, rules = request.messages_json, request.keys, request.embeddings, scope.rules
-    _count_messages("messages", len(texts), scope)
+    scope.count_messages("messages", len(texts))
     for field, given in (("keys", len(keys)), ("embeddings", len(embeddings))):
         if given and given != len(texts):
             raise invalid(field, f"has {given:,} entries for {len(texts):,} messages")
@@ -141,7 +135,7 @@ def compact_messages(request: message_pb2.CompactMessagesRequest, scope: Scope) 
     if request.through <= 0:
         raise invalid("through", "must be the sequence of a message")
     texts = request.summary_messages_json or [jsontext.dump({"role": "user", "content": request.summary})]
-    _count_messages("summary", len(texts), scope)
+    scope.count_messages("summary", len(texts))
     options = drafts.Options({"source": "summary"})
     summary = [
         drafts.message_draft(f"summary[{n}]", text, None, options, scope.rules)

@@ -10,7 +10,7 @@ import msgspec
 from workmem.v1 import item_pb2
 from workmem_server.api import encode
 from workmem_server.core.conversation import Address
-from workmem_server.core.errors import invalid
+from workmem_server.core.errors import invalid, over_limit
 from workmem_server.core.item import Item
 from workmem_server.core.rules import Rules
 from workmem_server.core.transaction import Outcome
@@ -27,6 +27,12 @@ class Scope:
     store_identity: str
     # How many messages its operations add, so far.
     messages: int = 0
+
+    def count_messages(self, field: str, count: int) -> None:
+        self.messages += count
+        if self.messages > (maximum := self.rules.limits.max_messages_per_call):
+            what = f"the call has {self.messages:,} messages"
+            raise over_limit(field, what, "max_messages_per_call", maximum)
 
     def encode_item(self, out: item_pb2.Item, item: Item, outcome: Outcome, payload: bool = True) -> None:
         encode.item(out, item, self.address[1], item.attention(outcome.now, outcome.half_life), payload)

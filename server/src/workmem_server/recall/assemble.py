@@ -12,8 +12,10 @@ from enum import IntEnum
 from itertools import islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from workmem_server.core import jsontext
+from workmem_server.core.conversation import Conversation
 from workmem_server.core.edit import Edit
 from workmem_server.core.errors import Failure, Reason
 from workmem_server.core.item import Item, Lane, Payload
@@ -29,6 +31,8 @@ DEFAULT_SHARE = 0.25
 REPLY_FRAMING = 3
 _OPENING = "[Earlier messages are not shown.]"
 _UNLIMITED = 2**62
+# How the id of a pending message begins. No stored item's does.
+_PENDING = "pending-"
 # Notes are given room in steps, so that history does not move each time that one changes.
 _RESERVE_STEPS = 4
 _NOTES = frozenset([Lane.NOTES])
@@ -55,10 +59,23 @@ class Assemble(Recall, frozen=True, kw_only=True):
     categories: frozenset[str] | None = None
     recall_share: float = DEFAULT_SHARE
     style: Style = Style.OPENAI
+    # Messages that follow the transcript in this prompt alone.
+    pending: tuple[Item, ...] = ()
 
     def run(self, edit: Edit) -> Prompt:
         self.check_dimension(edit.conversation)
         return _Assembly(self, edit).prompt()
+
+
+def _placed(pending: tuple[Item, ...], conversation: Conversation) -> list[Item]:
+    """As if they had been appended."""
+    leading = not conversation.messages or conversation.messages[-1].shape.leading
+    placed = []
+    for sequence, message in enumerate(pending, conversation.header.sequence + 1):
+        leading = leading and message.shape.role == "system"
+        shape = replace(message.shape, leading=leading)
+        placed.append(replace(message, id=f"{_PENDING}{sequence}", sequence=sequence, shape=shape))
+    return placed
 
 
 class _Assembly:
@@ -66,7 +83,8 @@ class _Assembly:
         self.request, self.edit, self.conversation = request, edit, edit.conversation
         self.budget = _UNLIMITED if request.max_tokens is None else request.max_tokens
         self.dropped: Omissions = defaultdict(list)
-        self.history = History(self.conversation, self.dropped, user_first=request.style is Style.ANTHROPIC)
+        pending, user_first = _placed(request.pending, self.conversation), request.style is Style.ANTHROPIC
+        self.history = History(self.conversation, pending, self.dropped, user_first=user_first)
         self.memory = Memory(edit.rules.count_tokens, edit.now)
         self.pinned = Section("pinned", edit.rules.count_tokens, "category")
         self.pinned_items: list[Item] = []
@@ -203,10 +221,14 @@ class _Assembly:
             messages.append(jsontext.dump({"role": "user", "content": memory}))
 
         items = [*history.leading, *self.pinned_items, *kept, *recalled.values()]
-        dropped = {reason: ids for reason, ids in self.dropped.items() if ids}
         edit.charge(
             sum([item.size for item in items]) * 3 + 2 * len(memory) + 48 * len(self.conversation.items)
         )
         tokens = self.stable + cost + self.memory.tokens if items or memory else 0
         text = "\n".join(filter(None, (pinned, memory)))
+        if self.request.pending:
+            items = [item for item in items if not item.id.startswith(_PENDING)]
+            for ids in self.dropped.values():
+                ids[:] = [item_id for item_id in ids if not item_id.startswith(_PENDING)]
+        dropped = {reason: ids for reason, ids in self.dropped.items() if ids}
         return Prompt(messages, system, text, tokens, items, dropped, self.conversation.last_sequence)

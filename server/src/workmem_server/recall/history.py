@@ -43,7 +43,9 @@ def _fault(exchange: Exchange) -> str:
 class History:
     """An exchange goes by its first message, its head. A `start` is a place among the heads."""
 
-    def __init__(self, conversation: Conversation, omissions: Omissions, *, user_first: bool) -> None:
+    def __init__(
+        self, conversation: Conversation, pending: list[Item], omissions: Omissions, *, user_first: bool
+    ) -> None:
         self._omissions, self._user_first = omissions, user_first
         self._unusable: list[str] = []
         # The exchanges of more than one message, by the head's id.
@@ -52,10 +54,11 @@ class History:
         tokens = conversation.tokens - conversation.note_tokens - pinned
         # Where the transcript ends, on the scale of the marks.
         self._end = conversation.header.shed_tokens + tokens + MESSAGE_FRAMING * len(conversation.messages)
+        self._end += _tokens(pending)
         # The cost from each head to the end, newest first, as far as it has been needed.
         self._tails: list[int] = []
 
-        heads = self._usable(conversation.messages)
+        heads = self._usable(conversation.messages + pending if pending else conversation.messages)
         first = next((place for place, head in enumerate(heads) if not head.shape.leading), len(heads))
         self.leading, heads = heads[:first], heads[first:]
         self.leading_cost = _tokens(self.leading)
