@@ -41,6 +41,21 @@ def test_a_value_comes_back_as_it_was_written(http, client):
     assert repr(client.conversation("s").get_by_key("k").value) == repr(json.loads(value))
 
 
+def test_the_namespaces_losses_come_in_order_of_time(http, clock):
+    names = [f"c-{n}" for n in range(12)]
+    for name in names:
+        http.store(session_id=name, ttl_seconds=1)
+        clock.advance(1)
+    with closing(http.connection()) as connection:
+        connection.request("GET", "/inspector/data/events")
+        pages, seen = (json.loads(line)["events"] for line in connection.getresponse()), []
+        while len(seen) < len(names):
+            page = [event["conversation"] for event in next(pages)]
+            assert page == sorted(page, key=names.index)
+            seen += page
+    assert sorted(seen) == sorted(names)
+
+
 def test_the_inspector_reads_state_and_kept_events(http, chat):
     chat.configure(max_items=1)
     gone, kept = chat.add("gone"), chat.add("kept")

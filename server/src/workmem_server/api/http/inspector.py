@@ -170,7 +170,10 @@ class Inspector:
         )
 
         async def send(page: event_pb2.WatchResponse) -> None:
-            events = page.events[-_NAMESPACE_ROWS:] if conversation is None else page.events
+            events = list(page.events)
+            if conversation is None:
+                # Events are in order only within a conversation.
+                events = sorted(events, key=lambda event: event.time.ToMicroseconds())[-_NAMESPACE_ROWS:]
             await response.prepare(inbound.http)
             await response.write(_line({"events": list(map(views.event, events)), "cursor": page.cursor}))
             if events:

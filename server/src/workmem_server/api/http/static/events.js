@@ -13,6 +13,8 @@ const KEPT_FOR_NAMESPACE = 200;
 const ROWS = 100;
 
 const isLoss = (event) => event.replaced || !["item_stored", "item_promoted", "context_updated"].includes(event.kind);
+// They arrive in order only within a conversation.
+const inOrder = (a, b) => a.time - b.time || a.place - b.place;
 
 function eventRow(event, item, [word, why], withLink) {
   const when = el("time", { title: `${new Date(event.time).toLocaleString()}, revision ${event.revision}` });
@@ -64,7 +66,7 @@ export function eventsCard(conversation, signal, onChange = () => {}) {
           (text) => text?.toLowerCase().includes(wanted),
         ),
       )
-      .sort(([a], [b]) => b.place - a.place);
+      .sort(([a], [b]) => inOrder(b, a));
     const older = matching.length - rows;
     const showOlder = () => ((rows += ROWS), draw());
     sync(list, [
@@ -102,7 +104,7 @@ export function eventsCard(conversation, signal, onChange = () => {}) {
     onEvents(events) {
       events.forEach(take);
       trimmed ||= losses.length >= limit || others.length >= limit;
-      [losses, others] = [losses.slice(-limit), others.slice(-limit)];
+      [losses, others] = [losses.sort(inOrder).slice(-limit), others.slice(-limit)];
       drawSoon();
       if (events.length) onChange();
     },

@@ -32,7 +32,8 @@ function tiles({ stats, queue_depth: queued }) {
     expired: number(stats.expired),
     "queued for hand-over": number(queued),
   };
-  return [figures, () => el("div.tiles", Object.entries(figures).map(([name, value]) => el("div.card", el("b", value), name)))];
+  const tile = ([name, value]) => el("div.card", el("b", value), name);
+  return [figures, () => el("div.tiles", Object.entries(figures).map(tile))];
 }
 
 function drawList() {
