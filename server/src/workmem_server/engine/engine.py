@@ -17,7 +17,7 @@ from typing import Any
 from workmem_server.core import expiry
 from workmem_server.core.change import Change
 from workmem_server.core.conversation import Address, Conversation
-from workmem_server.core.errors import Failure, Reason
+from workmem_server.core.errors import Failure, Reason, unavailable
 from workmem_server.core.item import Item
 from workmem_server.core.limits import MIB
 from workmem_server.core.operations.transcript import PopMessage
@@ -177,7 +177,11 @@ class Engine:
                 self._announce(conversation, change)
             for job, answer in answers:
                 if isinstance(answer, Outcome) and answer.replayed and job.transaction:
-                    await self._restore_popped(address, job.transaction, answer)
+                    try:
+                        await self._restore_popped(address, job.transaction, answer)
+                    except Failure as away:
+                        # The request did apply, and so did the others of this commit.
+                        answer = unavailable(str(away), may_have_applied=True)
                 _settle(job, answer)
         except Exception as error:
             failure = error if isinstance(error, Failure) else internal_failure(error)
