@@ -12,7 +12,6 @@ Each deployment is a context manager with a `url` for `--store`:
 
 import datetime
 import ipaddress
-import os
 import random
 import re
 import shutil
@@ -21,23 +20,21 @@ import socket
 import subprocess
 import tempfile
 import time
-import warnings
 from pathlib import Path
 from urllib.parse import quote
 
-import pytest
 import redis
 from msgspec import msgpack
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from tests.support.programs import require_program
 from workmem_server.core.conversation import Header
 from workmem_server.core.item import Item, Lane
 from workmem_server.core.times import NEVER
 
 HOST = "127.0.0.1"
 SLOTS = 16384
-_TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
 # The rules that docs/valkey.md gives for workmem's own user.
 ACL_RULES = (
     "~workmem:* &workmem:* +@read +@write +@scripting +@pubsub +@connection -@dangerous "
@@ -45,24 +42,8 @@ ACL_RULES = (
 )
 
 
-def find_server():
-    """The path of valkey-server or redis-server, or None."""
-    for path in (None, str(_TOOLS)):
-        for name in ("valkey-server", "redis-server"):
-            if found := shutil.which(name, path=path):
-                return found
-    return None
-
-
 def require_server():
-    """Skip the calling test loudly if there is no server. In CI, fail it."""
-    if found := find_server():
-        return found
-    message = "VALKEY TESTS DID NOT RUN: no valkey-server or redis-server; run scripts/install_tools.sh"
-    if os.environ.get("CI", "").lower() in ("true", "1"):
-        pytest.fail(message, pytrace=False)
-    warnings.warn(message, stacklevel=1)
-    pytest.skip(message)
+    return require_program("valkey-server", "redis-server")
 
 
 def free_port():

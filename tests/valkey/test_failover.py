@@ -55,6 +55,10 @@ def test_a_failover_that_loses_commits_leaves_the_survivors_consistent(serve, co
 def test_wait_replicas_acknowledges_nothing_that_no_replica_has(serve, connect):
     with Standalone() as primary, Standalone() as replica:
         client = connect(serve(store=primary.url, wait_replicas=1, store_timeout=1))
+        replica.node.command("REPLICAOF", HOST, primary.node.port)
+        wait_until(replica.node.is_synced_replica, "replication")
+        client.conversation("other").add("replicated")
+        replica.node.pause()
 
         def write(timeout):
             with client.conversation("c", timeout=timeout).transaction(request_id="once") as tx:
@@ -65,7 +69,7 @@ def test_wait_replicas_acknowledges_nothing_that_no_replica_has(serve, connect):
             write(1.5)
         assert raised.value.may_have_applied
         assert contents(client.conversation("c")) == ["note"]
-        replica.node.command("REPLICAOF", HOST, primary.node.port)
+        replica.node.resume()
         write(30)
         assert replica.node.client.exists(conversation_key("c"))
         assert contents(client.conversation("c")) == ["note"]

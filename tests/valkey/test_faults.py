@@ -10,6 +10,7 @@ import workmem
 from tests.support.valkey import Standalone, wait_until
 from tests.support.valkey_data import conversation_key
 from workmem.v1 import item_pb2, service_pb2_grpc
+from workmem_server.core.errors import unavailable
 from workmem_server.stores.valkey.link import Link
 from workmem_server.stores.valkey.url import Endpoint
 
@@ -96,6 +97,24 @@ async def test_a_cancelled_command_keeps_its_place_in_the_line(shared_valkey):
         reply.cancel()
     assert await asyncio.gather(*replies[1::2]) == [b"1", b"3", b"5", b"7", b"9"]
     await link.close()
+
+
+def test_a_repeat_that_cannot_fetch_its_popped_message_says_that_it_may_have_applied(
+    server, client, monkeypatch
+):
+    def pop(timeout):
+        with client.conversation("c", timeout=timeout).transaction(request_id="once") as tx:
+            tx.pop_message()
+
+    async def away(*_):
+        raise unavailable("the store is unavailable", may_have_applied=False)
+
+    client.conversation("c").add_messages([{"n": 1}])
+    pop(30)
+    monkeypatch.setattr(server.server.engine.store, "removed_item", away)
+    with pytest.raises(workmem.UnavailableError) as raised:
+        pop(0.3)
+    assert raised.value.may_have_applied
 
 
 def test_scripts_are_loaded_again(chat, valkey):

@@ -10,7 +10,7 @@ DAY = 86_400
 
 
 def shared_ttls(valkey):
-    return {valkey.ttl(key) for key in valkey.keys() if not key.endswith(b":store") and b":c:" not in key}
+    return {valkey.ttl(key) for key in valkey.keys("*") if not key.endswith(b":store") and b":c:" not in key}
 
 
 def test_the_backstop_is_a_day_past_the_last_deadline(chat, valkey):
@@ -36,7 +36,7 @@ def test_what_never_expires_has_no_backstop_until_it_is_gone(serve, connect, val
     there.update_context({"a": 1})
     assert {valkey.ttl(conversation_key("c")), *shared_ttls(valkey)} == {-1}
     there.clear()
-    assert min(valkey.ttl(key) for key in valkey.keys()) > DAY / 2
+    assert min(valkey.ttl(key) for key in valkey.keys("*")) > DAY / 2
 
 
 def test_the_check_for_backstops_can_fail(chat, valkey, shared_valkey):
@@ -52,7 +52,7 @@ def test_an_expired_conversation_leaves_only_its_namespaces_totals(server, chat,
     chat.update_context({"a": 1})
     for seconds in (1800, 100, DAY):
         clock.advance(seconds)
-    names = {key.rpartition(b":")[2] for key in valkey.keys()}
+    names = {key.rpartition(b":")[2] for key in valkey.keys("*")}
     assert names == {b"store", b"partition", b"agenda", b"changed", b"sums", b"events"}
     assert valkey.xlen(valkey.keys("*:events")[0]) == 0
     assert len(server.server.engine.store.cache) == 0

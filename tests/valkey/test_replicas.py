@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -122,6 +122,25 @@ def test_a_long_run_of_changes_is_followed_in_pages(serve, connect, valkey):
     valkey.config_resetstat()
     assert there.messages() == here.messages()
     assert "cmdstat_hscan" not in valkey.info("commandstats")
+
+
+@pytest.mark.parametrize("call", [lambda chat: chat.add("slow"), lambda chat: chat.items()])
+def test_a_replica_that_would_always_lose_the_race_gets_a_turn(serve, connect, monkeypatch, call):
+    slow, busy = serve(), connect(serve()).conversation("c")
+    store, writes = slow.server.engine.store, []
+    refresh = store.refresh
+
+    async def refresh_and_be_overtaken(conversation):
+        await refresh(conversation)
+        writes.append(pool.submit(busy.add, "busy"))
+        await asyncio.to_thread(wait, writes, timeout=0.05)
+
+    busy.add("first")
+    monkeypatch.setattr(store, "refresh", refresh_and_be_overtaken)
+    with ThreadPoolExecutor(4) as pool:
+        assert call(connect(slow).conversation("c"))
+    assert [write.result().content for write in writes] == ["busy"] * len(writes)
+    assert len(writes) < 15
 
 
 def test_writers_wait_for_a_replica_that_was_given_a_turn_but_not_for_ever(chat, valkey):

@@ -1,6 +1,7 @@
 """What this replica knows of each namespace's sums. Every reply that carries some keeps it current."""
 
 from collections.abc import Callable
+from dataclasses import fields
 
 import msgspec
 from msgspec import Struct
@@ -36,7 +37,7 @@ class Sums(Struct, frozen=True, gc=False, array_like=True):
     overhead: int = 0
 
     def tally(self) -> Tally:
-        return Tally(*msgspec.structs.astuple(self)[:9], self.overhead)
+        return Tally(**{field.name: getattr(self, field.name) for field in fields(Tally)})
 
 
 NOTHING = Sums()

@@ -84,13 +84,16 @@ class Router:
             except _ELSEWHERE as error:
                 # ASK is waited out too: a script must not run while its keys are on two nodes.
                 if time.monotonic() > deadline:
-                    raise _away(f"{type(error).__name__}: {error}") from None
+                    if self.url.mode == "standalone":
+                        # A hosted service fails over by pointing the same name at another server.
+                        link.abort("the server has become a replica")
+                    raise _away("no primary takes the command") from error
                 self.locate_soon()
                 if not isinstance(error, exceptions.MovedError) or not self._follow(partition, error):
                     await asyncio.sleep(0.05)
             except LinkError as error:
                 self.locate_soon()
-                raise _away(str(error), may_have_applied=writes) from None
+                raise _away("the connection was lost", may_have_applied=writes) from error
             except exceptions.ResponseError as error:
                 refused = str(error).startswith(_REFUSED)
                 if not refused:
@@ -106,9 +109,9 @@ class Router:
         self, ask: Callable[[list[int]], Awaitable[T]], groups: list[list[int]]
     ) -> list[T]:
         """The answers of the groups that give one, so that a shard that is away holds up no other."""
-        groups = [group for group in groups if group[0] not in self.away] or groups[
-            : len(self.away) == PARTITIONS
-        ]
+        # With everything away there is no answer to give, and the caller should hear why.
+        if len(self.away) < PARTITIONS:
+            groups = [group for group in groups if group[0] not in self.away]
         results = await asyncio.gather(*map(ask, groups), return_exceptions=True)
         answers = [result for result in results if not isinstance(result, BaseException)]
         for result in results:
@@ -132,7 +135,7 @@ class Router:
             link = await self.link(self.owners[partition], lane)
         except CONNECTION_ERRORS as error:
             self.locate_soon()
-            raise _away(describe(error)) from error
+            raise _away("it cannot be reached") from error
         if link.broken:
             raise _away("the connection was closed")
         return link
@@ -192,6 +195,9 @@ class Router:
         if self.url.mode == "standalone":
             return
         ask = self._ask_sentinel if self.url.mode == "sentinel" else self._ask_cluster
+        if self.away:
+            # The last one asked may itself be cut off, and would go on naming the old primary.
+            self._guides.append(self._guides.pop(0))
         *others, last = self._guides
         for guide in (*others, last):
             try:
@@ -231,7 +237,8 @@ class Router:
             owners = [
                 endpoints[0] if first <= s <= last else old for s, old in zip(slots, owners, strict=True)
             ]
-        self._guides = list(dict.fromkeys([guide, *known, *self.url.seeds]))
+        kept = [each for each in self._guides if each in known]
+        self._guides = list(dict.fromkeys([*kept, *known, *self.url.seeds]))
         return owners
 
     def drop_lane(self, lane: int) -> None:
@@ -249,6 +256,9 @@ class Router:
 
 
 def describe(error: BaseException) -> str:
+    """For the operator. Callers are told less, since this may name hosts."""
+    if isinstance(error, Failure) and error.__cause__ is not None:
+        error = error.__cause__
     if isinstance(error, TimeoutError):
         return "no reply in time"
     # A server that does not know AUTH quotes its arguments back.

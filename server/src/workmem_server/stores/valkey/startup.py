@@ -32,9 +32,13 @@ async def start(router: Router, survey: Survey) -> None:
     except (Failure, *CONNECTION_ERRORS) as error:
         why = describe(error)
         # With no credentials there is no AUTH to fail, and the first command breaks the link instead.
-        if isinstance(error.__cause__ or error, exceptions.AuthenticationError):
+        if any(isinstance(cause, exceptions.AuthenticationError) for cause in _causes(error)):
             why = "it needs a password, or refused the URL's user name or password"
         raise StartupError(f"store: cannot use Valkey at {router.url}: {why}") from None
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    return [error, *(_causes(error.__cause__) if error.__cause__ else ())]
 
 
 async def _check_node(router: Router, endpoint: Endpoint) -> None:

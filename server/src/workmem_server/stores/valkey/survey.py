@@ -13,13 +13,15 @@ from workmem_server.stores.valkey import scripts
 from workmem_server.stores.valkey.deadlines import Deadlines
 from workmem_server.stores.valkey.layout import FORMAT, PARTITIONS, namespace_name
 from workmem_server.stores.valkey.ledger import Ledger
-from workmem_server.stores.valkey.router import Router
+from workmem_server.stores.valkey.router import Router, describe
 
 log = logging.getLogger(__name__)
 
 # With the sweeper's own interval, this bounds how late a dead replica's deadlines are met.
 INTERVAL = 0.4
-_FULL_EVERY = 30.0
+# A full survey also renews the backstops of quiet namespaces. It reads about this many sums at a time.
+_FULL_EVERY = 600.0
+_MOST_SPACES = 2000
 
 
 class ValkeyClock:
@@ -51,7 +53,7 @@ class Survey:
         self._deadlines = deadlines
         # By a group's first partition: Valkey's time at its last survey; when the last full one was.
         self._since: dict[int, int] = {}
-        self._full: dict[int, tuple[int, float]] = {}
+        self._full: dict[int, tuple[object, float]] = {}
         self._running: dict[object, asyncio.Task[None]] = {}
 
     @property
@@ -70,39 +72,47 @@ class Survey:
         self.format, self.identity = stored_format.decode(), (identity or b"").decode()
 
     async def look(self, group: list[int]) -> None:
-        first, epoch = group[0], self._router.epoch
-        last_epoch, last_time = self._full.get(first, (-1, 0.0))
+        first, state = group[0], (self._router.epoch, self.identity)
+        last_state, last_time = self._full.get(first, (None, 0.0))
         # A failover takes sums back without marking them as changed.
-        full = last_epoch != epoch or time.monotonic() > last_time + _FULL_EVERY
+        full = last_state != state or time.monotonic() > last_time + _FULL_EVERY
+        # With wait_replicas, commits have a connection of their own, where a reply can overtake a survey's.
+        since = 0 if full else self._since[first] - (SECOND if self._router.wait_replicas else 0)
+        step = max(1, _MOST_SPACES // (len(self._ledger.accounts) + 1)) if full else len(group)
         try:
-            # The overlap covers a reply that was overtaken on another connection.
-            since = 0 if full else self._since[first] - 2 * SECOND
-            self._since[first], replies = await self._router.run(scripts.SURVEY, group, since)
+            times = [await self._read(group[at : at + step], since) for at in range(0, len(group), step)]
         except Failure as failure:
             if not self._router.away:
-                log.warning("%s", failure)
+                log.warning("Valkey at %s is unavailable: %s", self._router.owners[first], describe(failure))
             self._router.away.update(group)
             self._full.pop(first, None)
             raise
+        self._since[first] = times[0]
+        if full:
+            self._full[first] = (state, time.monotonic())
         if first in self._router.away:
             self._router.away.difference_update(group)
             if not self._router.away:
-                log.warning("the store is available again")
-        for partition, (first_due, flat) in zip(group, replies, strict=True):
+                log.info("Valkey is available again")
+
+    async def _read(self, partitions: list[int], since: int) -> int:
+        """Returns Valkey's time."""
+        moment, replies = await self._router.run(scripts.SURVEY, partitions, since)
+        for partition, (first_due, flat) in zip(partitions, replies, strict=True):
             self._deadlines.first[partition] = float(first_due)
-            spaces = dict.fromkeys(self._ledger.accounts) if full else {}
+            spaces = {} if since else dict.fromkeys(self._ledger.accounts)
             spaces.update(zip(map(namespace_name, flat[::2]), flat[1::2], strict=True))
             for namespace, packed in spaces.items():
                 self._ledger.note(namespace, partition, packed)
-        if full:
-            self._full[first] = (epoch, time.monotonic())
+        return int(moment)
 
     async def run(self, also: Callable[[], None]) -> None:
         try:
             while True:
                 await asyncio.sleep(INTERVAL)
                 # Nothing else tells of a planned Sentinel failover, or of an old primary that is cut off.
-                self._router.locate_soon()
+                if self._router.url.mode == "sentinel":
+                    self._router.locate_soon()
                 self._start("identify", self.identify)
                 for group in self._router.groups:
                     self._start(group[0], self.look, group)
