@@ -6,6 +6,7 @@ from tests.contract.observe import PATIENCE, assert_in_order, eventually, histor
 from tests.contract.transcripts import user
 from workmem import CursorExpiredError
 from workmem.v1 import event_pb2
+from workmem_server.settings import Settings
 
 
 def cursor_now(client):
@@ -83,7 +84,7 @@ def test_a_watcher_that_does_not_read_stops_no_writer_and_catches_up(client, cha
 
 
 def test_events_are_kept_for_fifteen_minutes_by_default(start, clock):
-    client = start(event_retention=900)
+    client = start(event_retention=Settings().event_retention)
     chat, cursor = client.conversation("c"), cursor_now(client)
     old = chat.add("old", pinned=True)
     clock.advance(899)

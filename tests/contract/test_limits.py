@@ -142,6 +142,17 @@ def test_over_its_byte_limit_a_conversation_sheds_whole_exchanges_and_then_refus
     assert state(chat) == before
 
 
+def test_a_conversation_may_be_64_mebibytes_and_can_be_read_in_one_snapshot(chat):
+    value = bytes(2 * MIB - 2)
+    for n in range(32):
+        chat.set(f"{n:02}", value)
+    with over_limit("max_conversation_bytes", 64 * MIB):
+        chat.add("x")
+    with chat.transaction() as tx:
+        tx.items()
+    assert [item.value == value for item in tx.results[0]] == [True] * 32
+
+
 def test_the_byte_limit_is_checked_after_eviction(start):
     chat = start(max_conversation_bytes=10_000, max_items=1).conversation("c")
     chat.add("a" * 9000)

@@ -18,7 +18,7 @@ ROUNDS = 200
 KEYS = "abcde"
 POLICIES = {
     "max_items": [1, 3, 6],
-    "max_tokens": [None, 8, 14],
+    "max_tokens": [None, 6, 10],
     "max_messages": [2, 4, 9],
     "max_pinned": [1, 3],
     "max_turns": [1, 3],
@@ -58,8 +58,8 @@ class Steps:
         return self.pick(plain + tools) | {"content": self.text()}
 
     def patch(self, depth=2):
-        values = [None, 1, 1.5, [], [None], {}, *([self.patch(depth - 1)] * 3 if depth else [])]
-        return self.some(0.5, p=values, q=values)
+        values = [None, 1, 1.5, [], [None], {}, *([self.patch(depth - 1)] * 12 if depth else [])]
+        return self.some(0.7, p=values, q=values)
 
     def condition(self, present, state):
         return self.pick([None] * 5 + [0, present, present, self.random.randint(0, state.revision)])
@@ -81,7 +81,8 @@ class Steps:
                 arguments = {"key": key, "value": self.text(), **self.options()}
                 arguments |= self.some(0.3, pinned=[True, False])
             case "get_by_key":
-                arguments = {"key": key, "touch": self.random.random() < 0.8}
+                notes = [note.key for note in state.lane("notes") if note.key]
+                arguments = {"key": self.pick([key, *notes * 3]), "touch": self.random.random() < 0.8}
             case "add_messages":
                 messages = [self.message() for _ in range(self.random.randint(1, 3))]
                 keys = [self.pick([None, "e", "m"]) if each["role"] == "user" else None for each in messages]
