@@ -14,7 +14,7 @@ import pytest
 
 import workmem
 from tests.support.valkey import Standalone
-from tests.support.valkey_data import dump, load
+from tests.support.valkey_data import conversation_key, dump, load
 from workmem.v1 import lock_pb2
 from workmem.v1.service_pb2_grpc import WorkmemServiceStub
 from workmem_server import ManualClock, embedded
@@ -88,6 +88,7 @@ def kept(store, shared_valkey):
     saved = json.loads(Path(__file__).with_name("format_1.json").read_text())
     rows = convert(saved.pop("keys"), lambda text: text.encode("latin-1"))
     load(shared_valkey.node, {key: (kind, values) for key, kind, values in rows})
+    shared_valkey.node.client.persist(conversation_key("endless"))
     return saved
 
 
