@@ -7,7 +7,7 @@ import pytest
 from google.protobuf.message_factory import GetMessageClass
 
 from tests.contract.observe import PATIENCE, history, refusal, state
-from tests.contract.transcripts import user
+from tests.support.transcripts import user
 from workmem import ContextUpdateError, InvalidArgumentError
 from workmem.v1 import item_pb2, service_pb2, transaction_pb2
 

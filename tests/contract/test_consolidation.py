@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.contract.observe import assert_in_order, at_once, contents, history, outline, over_limit, state
-from tests.contract.transcripts import user
+from tests.support.transcripts import user
 from workmem import LockLostError, NotFoundError
 from workmem.v1 import consolidation_pb2
 

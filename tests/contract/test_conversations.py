@@ -4,7 +4,7 @@ from datetime import timedelta
 from uuid import uuid4
 
 from tests.contract.observe import LANES, contents, history, outline, over_limit, state
-from tests.contract.transcripts import user
+from tests.support.transcripts import user
 from workmem import NEVER, Policy
 
 DEFAULTS = {

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.contract.observe import PATIENCE, assert_in_order, eventually, history, outline, take
-from tests.contract.transcripts import user
+from tests.support.transcripts import user
 from workmem import CursorExpiredError
 from workmem.v1 import event_pb2
 from workmem_server.settings import Settings

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.contract.observe import contents, departures, over_limit, state
-from tests.contract.transcripts import user
+from tests.support.transcripts import user
 
 both_evictions = pytest.mark.parametrize("eviction", ["fifo", "attention"])
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.contract.observe import LANES, contents, departures, history, state
-from tests.contract.transcripts import user
+from tests.support.transcripts import user
 from workmem import NEVER, ConflictError, InvalidArgumentError, NotFoundError
 
 OPTIONS = {

@@ -12,7 +12,8 @@ from tests.contract.observe import (
     state,
     take,
 )
-from tests.contract.transcripts import call, result, system, user
+from tests.contract.transcripts import call, result
+from tests.support.transcripts import system, user
 from workmem import InvalidArgumentError, LimitError
 
 MIB = 2**20

@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 from tests.contract.observe import PATIENCE, at_once, contents, refusal, state
-from tests.contract.transcripts import user
+from tests.support.transcripts import user
 from workmem import LockLostError, LockTimeoutError
 from workmem.v1 import lock_pb2
 

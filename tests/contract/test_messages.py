@@ -3,10 +3,13 @@
 import pytest
 
 from tests.contract.observe import contents, departures, over_limit, state
-from tests.contract.transcripts import EXCHANGES, assistant, call, result, system, user
+from tests.contract.transcripts import call, result
+from tests.support.transcripts import EXCHANGES, assistant, system, user
 from workmem import ConflictError
 
-each_shape = pytest.mark.parametrize("exchange", EXCHANGES.values(), ids=EXCHANGES)
+each_shape = pytest.mark.parametrize(
+    "exchange", [make(["a", "b"], ["found", ""]) for make in EXCHANGES.values()], ids=EXCHANGES
+)
 
 
 def test_any_object_is_a_message_and_comes_back_as_given(chat):

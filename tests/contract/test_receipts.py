@@ -3,7 +3,7 @@
 import pytest
 
 from tests.contract.observe import at_once, contents, history, state
-from tests.contract.transcripts import user
+from tests.support.transcripts import user
 from workmem import ConversationContext, InvalidArgumentError, Item, NotFoundError
 
 ID = {"request_id": "r-1"}

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.contract.observe import LANES, contents, departures, history, outline, state, take
-from tests.contract.transcripts import user
+from tests.support.transcripts import user
 from workmem import NEVER, NotFoundError
 
 TICK = 1e-6

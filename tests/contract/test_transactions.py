@@ -3,7 +3,7 @@
 import pytest
 
 from tests.contract.observe import LANES, assert_in_order, at_once, contents, history, over_limit, state
-from tests.contract.transcripts import user
+from tests.support.transcripts import user
 from workmem import ConflictError, NotFoundError, Policy
 
 

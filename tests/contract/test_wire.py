@@ -7,7 +7,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from tests.contract.observe import LANES, PATIENCE, contents, refusal
-from tests.contract.transcripts import call, result, user
+from tests.contract.transcripts import call, result
+from tests.support.transcripts import user
 from workmem import Policy
 from workmem.v1 import consolidation_pb2 as queue
 from workmem.v1 import context_pb2 as context
