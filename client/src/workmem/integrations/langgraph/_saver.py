@@ -1,0 +1,282 @@
+"""LangGraph's checkpointer interface, sync and async, over one set of coroutines."""
+
+from __future__ import annotations
+
+import builtins
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
+
+from workmem import (
+    AsyncClient,
+    Client,
+    ConflictError,
+    Duration,
+    InvalidArgumentError,
+    LimitError,
+    Never,
+    Policy,
+    WorkmemError,
+)
+from workmem.integrations._bridge import Bridge, Work, settled
+from workmem.integrations.langgraph import _layout, _reading, _upkeep, _writing
+from workmem.integrations.langgraph._layout import Record
+from workmem.integrations.langgraph._reading import Thread
+from workmem.integrations.langgraph._retention import Contents, Remainder
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+
+T = TypeVar("T")
+_log = logging.getLogger("workmem")
+# Bytes bound a thread, not the number of its items.
+_MAX_ITEMS = 10_000_000
+
+
+class WorkmemSaver(BaseCheckpointSaver[int]):
+    """Keeps each thread in the conversation `prefix + thread_id`. Either client serves any graph.
+
+    A thread lasts for `idle_ttl` after its last write. It keeps at least its newest `keep_checkpoints`
+    checkpoints, or fewer if they would not fit in `max_bytes`, and always all that the latest one needs.
+    """
+
+    def __init__(
+        self,
+        client: Client | AsyncClient,
+        *,
+        idle_ttl: Duration | Never = timedelta(days=30),
+        keep_checkpoints: int = 100,
+        max_bytes: int = 32 * 2**20,
+        prefix: str = "langgraph:",
+        serde: SerializerProtocol | None = None,
+    ) -> None:
+        super().__init__(serde=serde)
+        for field, value in (("keep_checkpoints", keep_checkpoints), ("max_bytes", max_bytes)):
+            if type(value) is not int or value < 1:
+                raise InvalidArgumentError(f"{field} must be a positive integer, not {value!r}", field=field)
+        if not isinstance(prefix, str) or not prefix:
+            raise InvalidArgumentError("prefix must be text, and not empty", field="prefix")
+        if idle_ttl is None:
+            raise InvalidArgumentError("idle_ttl must be a duration or workmem.NEVER", field="idle_ttl")
+        self._bridge = Bridge(client)
+        self._policy = Policy(idle_ttl=idle_ttl, max_pinned=_MAX_ITEMS)
+        self.client, self.prefix = client, prefix
+        self.keep_checkpoints, self.max_bytes = keep_checkpoints, max_bytes
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._bridge.run(_reading.checkpoint(*self._address(config)))
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await self._bridge.arun(_reading.checkpoint(*self._address(config)))
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        listed = self._bridge.run(self._listed(config, before))
+        loaded = (self._bridge.run(_reading.load(thread, record, filter)) for thread, record in listed)
+        yield from islice((found for found in loaded if found), None if limit is None else max(0, limit))
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        count = 0
+        for thread, record in await self._bridge.arun(self._listed(config, before)):
+            if limit is not None and count >= limit:
+                return
+            if found := await self._bridge.arun(_reading.load(thread, record, filter)):
+                count += 1
+                yield found
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return self._bridge.run(self._put(config, checkpoint, metadata, new_versions))
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await self._bridge.arun(self._put(config, checkpoint, metadata, new_versions))
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self._bridge.run(self._put_writes(config, writes, task_id, task_path))
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await self._bridge.arun(self._put_writes(config, writes, task_id, task_path))
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return self._bridge.run(_reading.delta_history(*self._address(config), channels))
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        return await self._bridge.arun(_reading.delta_history(*self._address(config), channels))
+
+    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        return self._bridge.run(_reading.transcript(*self._address(config)[:2], ref))
+
+    async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        return await self._bridge.arun(_reading.transcript(*self._address(config)[:2], ref))
+
+    def delete_thread(self, thread_id: str) -> None:
+        self._bridge.run(self._prune([thread_id], "delete"))
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self._bridge.arun(self._prune([thread_id], "delete"))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        self._bridge.run(self._delete_for_runs(run_ids))
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await self._bridge.arun(self._delete_for_runs(run_ids))
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        self._bridge.run(self._copy(source_thread_id, target_thread_id))
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await self._bridge.arun(self._copy(source_thread_id, target_thread_id))
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        self._bridge.run(self._prune(thread_ids, strategy))
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await self._bridge.arun(self._prune(thread_ids, strategy))
+
+    def _thread(self, thread_id: object) -> Thread:
+        if thread_id is None or thread_id == "":
+            raise InvalidArgumentError("thread_id must not be empty", field="thread_id")
+        return Thread(thread_id, self.client.conversation(f"{self.prefix}{thread_id}"), self.serde)
+
+    def _address(self, config: RunnableConfig) -> tuple[Thread, str, str | None]:
+        given = config.get("configurable", {})
+        thread = self._thread(given.get("thread_id"))
+        return thread, given.get("checkpoint_ns") or "", given.get("checkpoint_id") or None
+
+    async def _threads(self) -> builtins.list[Thread]:
+        ids = await settled(self.client.conversations(self.prefix))
+        return [self._thread(id.removeprefix(self.prefix)) for id in ids if id != self.prefix]
+
+    async def _listed(
+        self, config: RunnableConfig | None, before: RunnableConfig | None
+    ) -> builtins.list[tuple[Thread, Record]]:
+        given = config.get("configurable", {}) if config else {}
+        threads = [self._thread(given.get("thread_id"))] if config else await self._threads()
+        only, bound = given.get("checkpoint_id"), get_checkpoint_id(before) if before else None
+        listed = [
+            (thread, record)
+            for thread in threads
+            for record in await _reading.records(thread, given.get("checkpoint_ns"))
+            if (not only or record.id == only) and (not bound or record.id < bound)
+        ]
+        return sorted(listed, key=lambda entry: entry[1].id, reverse=True)
+
+    async def _put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread, namespace, parent_id = self._address(config)
+        metadata = get_checkpoint_metadata(config, metadata)
+        put = _writing.Put(thread, namespace, parent_id, checkpoint, metadata, new_versions)
+        if await self._making_room(thread, put.parent_place, lambda: put.commit(self._policy)):
+            try:
+                await self._shrink(thread, self.keep_checkpoints, put.place)
+            except ConflictError:
+                pass  # The writer that got in the way prunes next.
+            except WorkmemError as error:
+                _log.warning("A checkpoint of thread %r is saved, but pruning failed: %s", thread.id, error)
+        return thread.config(namespace, checkpoint["id"])
+
+    async def _put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+    ) -> None:
+        thread, namespace, _ = self._address(config)
+        place = _layout.place(namespace, config["configurable"]["checkpoint_id"])
+        await self._making_room(
+            thread,
+            place,
+            lambda: _writing.put_writes(thread, self._policy, place, writes, str(task_id), task_path),
+        )
+
+    async def _making_room(self, thread: Thread, place: str, write: Callable[[], Work[T]]) -> T:
+        try:
+            return await write()
+        except LimitError as error:
+            if error.limit != "max_conversation_bytes":
+                raise
+        await self._shrink(thread, 1, place)
+        return await write()
+
+    async def _shrink(self, thread: Thread, depth: int, place: str) -> None:
+        room = int(self.max_bytes / _upkeep.GROWTH)
+        await _upkeep.prune(thread, lambda contents: contents.within(depth, room, place), self.max_bytes)
+
+    async def _prune(self, thread_ids: Sequence[str], strategy: str) -> None:
+        if strategy not in ("keep_latest", "delete"):
+            message = f'strategy must be "keep_latest" or "delete", not {strategy!r}'
+            raise InvalidArgumentError(message, field="strategy")
+        for thread in [self._thread(thread_id) for thread_id in _ids("thread_ids", thread_ids)]:
+            if strategy == "delete":
+                await settled(thread.conversation.clear(purge=True))
+            else:
+                await _upkeep.prune(thread, lambda held: Remainder(held, held.latest()), self.max_bytes)
+
+    async def _delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        doomed = set(map(str, _ids("run_ids", run_ids)))
+
+        def others(contents: Contents) -> Remainder:
+            return Remainder(contents, [record for record in contents.live if record.run_id not in doomed])
+
+        for thread in await self._threads() if doomed else ():
+            if any(record.run_id in doomed for record in await _reading.records(thread, None)):
+                await _upkeep.prune(thread, others, self.max_bytes)
+
+    async def _copy(self, source_id: str, target_id: str) -> None:
+        await _upkeep.copy(self._thread(source_id), self._thread(target_id), self._policy)
+
+
+def _ids(field: str, ids: Sequence[str]) -> Sequence[str]:
+    # Text is a sequence too: "12" would delete threads 1 and 2.
+    if isinstance(ids, str):
+        raise InvalidArgumentError(f"{field} must be a list, not text", field=field)
+    return ids

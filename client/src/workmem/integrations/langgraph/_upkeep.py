@@ -1,0 +1,76 @@
+"""Prunes and copies threads. Either may take several transactions, and leaves only whole checkpoints."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from workmem import ConflictError, Item, Policy
+from workmem.integrations._bridge import settled, transaction
+from workmem.integrations.langgraph import _layout as layout
+from workmem.integrations.langgraph._layout import Record
+from workmem.integrations.langgraph._reading import Thread
+from workmem.integrations.langgraph._retention import Contents, Remainder
+
+# Pruning reads every record, so it waits for this much growth, and a step's cost stays constant.
+GROWTH = 1.25
+_ATTEMPTS = 4
+_COPY_BYTES = 4 * 2**20
+
+
+async def prune(thread: Thread, choose: Callable[[Contents], Remainder], max_bytes: int) -> None:
+    """Raises ConflictError if new checkpoints keep arriving in the middle of it."""
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return await _prune(thread, choose, max_bytes)
+        except ConflictError:
+            continue
+    return await _prune(thread, choose, max_bytes)
+
+
+async def _prune(thread: Thread, choose: Callable[[Contents], Remainder], max_bytes: int) -> None:
+    async with transaction(thread.conversation) as tx:
+        tx.get_by_key(layout.GUARD)
+        tx.keys()
+        tx.items(prefix=layout.RETIRED)
+        tx.items(prefix=layout.LIVE)
+    guard, keys, retired, live = tx.results
+    if guard is None:
+        return
+    changes = list(choose(Contents(map(Record.read, retired + live), keys)).changes(time.time()))
+    for start in range(0, max(1, len(changes)), layout.OPERATIONS):
+        async with transaction(thread.conversation) as tx:
+            if changes:
+                tx.set(layout.GUARD, 0, if_revision=guard.revision, **layout.OPTIONS)
+            for change in changes[start : start + layout.OPERATIONS]:
+                if isinstance(change, Record):
+                    tx.set(change.key, change, **layout.OPTIONS)
+                else:
+                    tx.delete_key(change)
+            stats = tx.stats()
+        guard = tx.results[0]
+    left = stats.result()
+    # A thread whose latest checkpoint alone is over the bound is not pruned at every step.
+    due = max_bytes if left.bytes < max_bytes else int(left.bytes * GROWTH)
+    mark = {"count": int(left.count * GROWTH), "bytes": due}
+    await settled(thread.conversation.set(layout.MARK, mark, **layout.OPTIONS))
+
+
+async def copy(source: Thread, target: Thread, policy: Policy) -> None:
+    async with transaction(source.conversation) as snapshot:
+        listed = snapshot.items(lane="pinned")
+    # Checkpoints last and oldest first, so that none can be read before all that it needs is there.
+    items = sorted(listed.result(), key=_copy_order)
+    end = 0
+    while end < len(items):
+        start, size = end, 0
+        async with transaction(target.conversation) as tx:
+            tx.configure(policy)
+            while end < len(items) and end - start < layout.OPERATIONS and size < _COPY_BYTES:
+                item, end = items[end], end + 1
+                tx.set(item.key or "", item.value, **layout.OPTIONS)
+                size += len(item.content or item.value)
+
+
+def _copy_order(item: Item) -> str:
+    return item.value["id"] if (item.key or "").startswith(layout.LIVE) else ""
