@@ -27,19 +27,18 @@ def no_such_conversation(conversation_id: str) -> Failed:
     return Failed(f"there is no conversation {conversation_id!r}; it may have expired")
 
 
-def _options(timeout: float) -> list[click.Option]:
+def connection_options(timeout: float = 10, target: str | None = "127.0.0.1:50051") -> list[click.Option]:
     def option(flag: str, variable: str, help: str, **more: Any) -> click.Option:
         return click.Option([flag], envvar=f"WORKMEM_{variable}", show_envvar=True, help=help, **more)
 
     # The TLS variables say CLIENT because WORKMEM_TLS_CERT and its like are the server's own settings.
     return [
-        click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."),
         option(
             "--target",
             "TARGET",
             "The server, or replicas with commas between.",
             metavar="HOST:PORT",
-            default="127.0.0.1:50051",
+            default=target,
             show_default=True,
         ),
         option("--api-key", "KEY", "The API key.", metavar="KEY"),
@@ -63,7 +62,7 @@ def _options(timeout: float) -> list[click.Option]:
     ]
 
 
-def _connect(given: dict[str, Any]) -> workmem.Client:
+def connect(given: dict[str, Any]) -> workmem.Client:
     """Takes the connection's options out of `given`."""
     tls = {name: given.pop(f"tls_{name}") for name in ("ca", "cert", "key", "server_name")}
     secure = given.pop("tls") or any(value is not None for value in tls.values())
@@ -85,7 +84,7 @@ def client_command(
         @functools.wraps(function)
         def run(**given: Any) -> None:
             try:
-                with _connect(given) as client:
+                with connect(given) as client:
                     function(client, **given)
             except workmem.UnavailableError as error:
                 raise NoAnswer(str(error)) from None
@@ -98,7 +97,8 @@ def client_command(
                 raise Failed(f"{place}{error.strerror or error}") from None
 
         command = click.command(name)(run)
-        command.params.extend(_options(timeout))
+        command.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."))
+        command.params.extend(connection_options(timeout))
         return command
 
     return make

@@ -26,6 +26,7 @@ COMMANDS = {
     "import": ("importing:import_", "Read an export or a chat transcript."),
     "stats": ("status:stats", "Count what a namespace or a conversation holds."),
     "health": ("status:health", "Ask whether the server is serving."),
+    "mcp": ("mcp:mcp", "Give an assistant memory tools, over MCP."),
 }
 
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
