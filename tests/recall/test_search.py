@@ -138,6 +138,12 @@ def test_only_the_first_64_kib_are_indexed(chat):
     assert [len(found(chat, word)) for word in ("aardvark", "inside", "beyond")] == [1, 1, 0]
 
 
+def test_both_ends_of_a_long_query_count(chat):
+    for word in ("aardvark", "middle", "zebra"):
+        chat.add(word)
+    assert sorted(found(chat, f"aardvark {'x ' * 2000} middle {'x ' * 2000} zebra")) == ["aardvark", "zebra"]
+
+
 def test_callers_embeddings_rank_by_meaning_and_with_words(chat):
     chat.add("dog", embedding=[1e200, 0, 0])
     chat.add("wolf", embedding=[0.8, 0.6, 0])

@@ -38,7 +38,11 @@ def exchanges(messages: Sequence[Item]) -> Iterator[Exchange]:
 
 def all_plain(messages: list[Item]) -> bool:
     """Whether each message is an exchange by itself. Much quicker than grouping them."""
-    return not [True for message in messages if (shape := message.shape).calls or shape.results or shape.bare]
+    for message in messages:
+        shape = message.shape
+        if shape.calls or shape.results or shape.bare:
+            return False
+    return True
 
 
 def grouped(messages: Sequence[Item]) -> Iterator[Exchange | Item]:

@@ -1,7 +1,8 @@
-"""Embeds text with a local ONNX sentence model, on a thread of its own."""
+"""Embeds text with a local ONNX sentence model, on threads of its own."""
 
 import asyncio
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,6 +17,7 @@ _SETTING, _EXTRA = "embedding_model", "embeddings"
 # What the usual sentence models were trained on. The rest of a text is found by its words.
 _MAX_TOKENS = 256
 _MAX_BYTES = 4096
+_MAX_THREADS = 4
 
 
 class Embedder:
@@ -25,7 +27,7 @@ class Embedder:
         path = find_file(_SETTING, source, ["onnx/model.onnx", "model.onnx"], _EXTRA)
         self._encode = load_tokenizer(_SETTING, source, _EXTRA, _MAX_TOKENS)
         options = onnxruntime.SessionOptions()
-        # One core for the model leaves the others to the server.
+        # Texts are short, so several at once use the cores better than one shared among them.
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
         try:
@@ -37,14 +39,17 @@ class Embedder:
             self._embed("a trial")
         except Exception as error:  # The runtime's errors share no base class.
             raise StartupError(f"{_SETTING}: {source!r} is not an ONNX sentence model: {error}") from None
-        self._thread = ThreadPoolExecutor(1, "workmem-embedder")
+        self._threads = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1), "workmem-embedder")
 
     async def embed(self, texts: list[str]) -> list[Vector]:
         """At unit length. Each text goes through alone, since a batch would alter its last digits."""
-        return await asyncio.wrap_future(self._thread.submit(lambda: [self._embed(text) for text in texts]))
+        loop = asyncio.get_running_loop()
+        return await asyncio.gather(
+            *(loop.run_in_executor(self._threads, self._embed, text) for text in texts)
+        )
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _embed(self, text: str) -> Vector:
         ids = np.array([self._encode(head(text, _MAX_BYTES))], np.int64)

@@ -1,4 +1,4 @@
-"""Readies what a search needs outside the conversation's mutex: its index in slices, embeddings on a thread.
+"""Readies what a search needs outside the conversation's mutex: its index in slices, embeddings on threads.
 
 So writes and other calls go on meanwhile, and a call that times out leaves its progress to the next.
 """
@@ -18,7 +18,7 @@ from workmem_server.recall.vectors import Vector
 # Writers could keep an index behind for ever, so a call waits for it only this many times.
 _MOST_WAITS = 3
 # A query waits for the model behind one such batch for each conversation that is catching up.
-_BATCH = 4
+_BATCH = 8
 
 
 def recalls(transaction: Transaction) -> bool:

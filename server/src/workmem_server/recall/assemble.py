@@ -187,7 +187,7 @@ class _Assembly:
         if older is not None:
             # The best match of each kind comes first. Then notes may have up to half of the room.
             half = (memory.tokens + limit) // 2
-            memory.add_notes((best for best in islice(ranked, 1) if best.matches), limit)
+            memory.add_notes(ranked.best_match(), limit)
             memory.add_messages(islice(older, 1), limit)
             memory.add_notes(ranked, half)
             memory.add_messages(older, limit)

@@ -10,7 +10,6 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import count, islice
-from operator import attrgetter
 
 from workmem_server.core.conversation import Conversation
 from workmem_server.core.exchanges import Exchange, all_plain, grouped
@@ -24,8 +23,6 @@ Omissions = defaultdict[str, list[str]]
 BLOCK = 0.4
 # Finer marks are used when a block would leave more of the room than this empty.
 _MOST_EMPTY = 0.5
-
-_hidden = attrgetter("hidden")
 
 
 def _tokens(messages: list[Item]) -> int:
@@ -85,7 +82,8 @@ class History:
         self._user = None if user is None else user - first
 
     def _usable(self, messages: list[Item]) -> list[Item]:
-        if all_plain(messages) and not any(map(_hidden, messages)):
+        hidden = bool([True for message in messages if message.hidden])
+        if not hidden and all_plain(messages):
             return messages
         heads = []
         for found in grouped(messages):
@@ -94,9 +92,9 @@ class History:
                     self._reject([found], "hidden")
                 else:
                     heads.append(found)
-            elif found.complete and not any(map(_hidden, found.items)):
-                heads.append(found.items[0])
-                self._long[found.items[0].id] = found.items
+            elif found.complete and not (hidden and any(message.hidden for message in found.items)):
+                heads.append(head := found.items[0])
+                self._long[head.id] = found.items
             else:
                 self._reject(found.items, _fault(found))
         return heads
@@ -119,8 +117,15 @@ class History:
         return _tokens(self._long[head.id]) if head.id in self._long else head.tokens + MESSAGE_FRAMING
 
     def _whole(self, heads: list[Item]) -> list[Item]:
-        long = self._long
-        return [message for head in heads for message in long.get(head.id) or (head,)] if long else heads
+        if not (long := self._long):
+            return heads
+        messages: list[Item] = []
+        for head in heads:
+            if head.id in long:
+                messages += long[head.id]
+            else:
+                messages.append(head)
+        return messages
 
     def keep_summary(self) -> None:
         self._kept_summary = self._summary

@@ -16,6 +16,8 @@ from Stemmer import Stemmer  # type: ignore[import-not-found]
 from workmem_server.recall.stopwords import STOP_WORDS
 
 INDEXED_BYTES = 64 * 1024
+# Of a longer query both ends count, since the question comes before or after what was pasted.
+_QUERY_CHARACTERS = 4000
 
 # Scripts written without spaces, and Hangul, whose particles join its words.
 _HAN = "\u3005\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -75,7 +77,9 @@ def as_speaker(term: int) -> int:
 
 def query_terms(query: str, *, stop_words: bool = False) -> dict[int, tuple[float, int]]:
     """Each term's weight, and the term of the whole word that it came from."""
-    words, runs = _split(head(query))
+    if len(query) > _QUERY_CHARACTERS:
+        query = query[: _QUERY_CHARACTERS // 2] + " " + query[-_QUERY_CHARACTERS // 2 :]
+    words, runs = _split(query)
     terms: dict[int, tuple[float, int]] = {}
     for word in words:
         if stop_words or word not in STOP_WORDS:
