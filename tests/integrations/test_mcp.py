@@ -1,0 +1,104 @@
+"""`workmem mcp`, through the official client."""
+
+import sys
+from datetime import timedelta
+
+import pytest
+from click.testing import CliRunner
+from mcp import Client, StdioServerParameters
+
+import workmem
+from workmem_server.cli.main import main
+from workmem_server.cli.mcp_tools import make_server
+
+
+@pytest.fixture
+def store():
+    return {}
+
+
+def tools_of(chat):
+    return Client(make_server(chat, workmem.Policy()))
+
+
+async def use(tools, name, **arguments):
+    result = await tools.call_tool(name, arguments)
+    assert not result.is_error, result.content
+    return result.structured_content
+
+
+async def contents(tools, name, **arguments):
+    return [item["content"] for item in (await use(tools, name, **arguments))["items"]]
+
+
+async def test_every_tool_over_stdio_on_a_running_server(serve, connect, clock):
+    server = serve(api_key=["team=a-long-enough-secret-key"])
+    client = connect(server, api_key="a-long-enough-secret-key")
+    arguments = ["-m", "workmem_server", "mcp", "--target", server.target, "--conversation", "c-1"]
+    command = StdioServerParameters(
+        command=sys.executable, args=arguments, env={"WORKMEM_KEY": "a-long-enough-secret-key"}
+    )
+    async with Client(command) as tools:
+        listed = (await tools.list_tools()).tools
+        assert len(listed) == 7
+        for tool in listed:
+            assert tool.description and tool.output_schema
+            assert all(field["description"] for field in tool.input_schema["properties"].values())
+
+        nuts = await use(tools, "remember", content="Allergic to nuts 🥜", importance=0.9, category="facts")
+        await use(tools, "remember", content="Seat 12A", key="seat")
+        await use(tools, "remember", content="Seat 14C", key="seat")
+        await use(tools, "remember", content="The code is 4417", ttl_seconds=60)
+        await use(tools, "remember", content="Elsewhere", conversation="c-2")
+        await use(tools, "update_context", patch={"slots_filled": {"from": "Oslo", "to": "Rome"}})
+        clock.advance(timedelta(days=6))
+
+        assert await contents(tools, "recent") == ["Seat 14C", "Allergic to nuts 🥜"]
+        assert await contents(tools, "recent", conversation="c-2") == ["Elsewhere"]
+        assert await contents(tools, "recall", query="nut") == ["Allergic to nuts 🥜"]
+        await use(tools, "update_context", patch={"slots_filled": {"to": None, "guests": 4}})
+        assert (await use(tools, "get_context"))["context"]["slots_filled"] == {"from": "Oslo", "guests": 4}
+        await use(tools, "mark_for_consolidation", id=nuts["id"])
+        assert await use(tools, "forget", id=nuts["id"]) == {"forgotten": True}
+        assert await use(tools, "forget", id=nuts["id"]) == {"forgotten": False}
+    assert [item.content for item in client.conversation("c-1").items()] == ["Seat 14C"]
+    assert [claim.item.id for claim in client.claim()] == [nuts["id"]]
+
+
+async def test_refusals_tell_the_model_why(chat):
+    async with tools_of(chat) as tools:
+        for name, arguments, cause in [
+            ("remember", {"content": ""}, "content: must not be empty"),
+            ("remember", {"content": "x", "importance": 2}, "importance"),
+            ("recent", {"conversation": ""}, "must not be empty"),
+            ("forget", {}, "either id or key"),
+            ("update_context", {"patch": {"slots_filled": 3}}, "slots_filled"),
+            ("mark_for_consolidation", {"id": "absent"}, "no item"),
+        ]:
+            result = await tools.call_tool(name, arguments)
+            assert result.is_error and cause in result.content[0].text
+        assert await use(tools, "get_context") == {"context": {}}
+
+
+async def test_text_that_looks_like_json_stays_text(chat):
+    async with tools_of(chat) as tools:
+        for text in ("null", "[1]", '{"a": 1}', "42"):
+            item = await use(tools, "remember", content=text, key=text, category=text, conversation=text)
+            assert (item["content"], item["key"], item["category"]) == (text, text, text)
+            assert await use(tools, "forget", key=text, conversation=text) == {"forgotten": True}
+
+
+async def test_hidden_items_are_not_shown_and_long_ones_are_cut(chat):
+    chat.add("secret " * 2000)
+    for _ in range(5):
+        chat.add("secret", hidden=True)
+    async with tools_of(chat) as tools:
+        [recent] = await contents(tools, "recent", limit=1)
+        assert await contents(tools, "recall", query="secret") == [recent]
+    assert recent.endswith(" [6,000 more characters]")
+
+
+def test_a_key_without_a_target_is_refused():
+    result = CliRunner(env={"WORKMEM_TARGET": None}).invoke(main, ["mcp", "--api-key", "k"])
+    assert result.exit_code == 2
+    assert "--api-key needs --target" in result.output
