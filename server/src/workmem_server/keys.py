@@ -55,10 +55,10 @@ def parse_key_file(text: str) -> list[ApiKey]:
 def split_entries(value: object) -> tuple[str, ...]:
     """A setting's entries, checked. One text may hold several, apart by commas or lines."""
     texts = value if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(text, str) for text in texts):
-        raise ValueError('must be "NAMESPACE=KEY", or a list of those')
     entries: list[str] = []
     for text in texts:
+        if not isinstance(text, str):
+            raise ValueError('must be "NAMESPACE=KEY", or a list of those')
         # An empty one is most likely a shell variable that was not set, and must not mean "no keys".
         entries += [entry for entry in re.split(r"[,\r\n]", text) if entry.strip()] or [""]
     for entry in entries:

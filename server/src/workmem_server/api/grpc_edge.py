@@ -29,7 +29,8 @@ _DRAIN_SECONDS = 2
 class GrpcEdge:
     def __init__(self, service: Service, dispatcher: Dispatcher, access: Access) -> None:
         self._service, self._dispatcher, self._access = service, dispatcher, access
-        self._reflection = reflection.aio.ReflectionServicer(
+        # Its stubs declare a coroutine where there is an async generator.
+        self._reflection: Any = reflection.aio.ReflectionServicer(
             [DESCRIPTOR.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME]
         )
         self._max_request_bytes = service.engine.rules.limits.max_request_bytes

@@ -20,6 +20,7 @@ _SLOW = 0.004
 @contextmanager
 def short_collections() -> Iterator[None]:
     loop, thresholds = asyncio.get_running_loop(), gc.get_threshold()
+    timer: asyncio.TimerHandle
 
     def collect() -> None:
         nonlocal timer

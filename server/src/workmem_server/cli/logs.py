@@ -99,7 +99,7 @@ def _escaped(text: str) -> str:
 def _traceback(record: logging.LogRecord) -> list[str]:
     error = record.exc_info[1] if record.exc_info else None
     lines: list[str] = []
-    seen = set()
+    seen: set[int] = set()
     while error is not None and id(error) not in seen:
         lines.append(f"caused by {_kind(error)}" if seen else _kind(error))
         seen.add(id(error))
