@@ -59,6 +59,7 @@ def page(tab, serve):
         tab.on(name, listener)
     yield tab
     tab.goto("about:blank")
+    tab.unroute_all(behavior="ignoreErrors")
     for name, listener in listeners.items():
         tab.remove_listener(name, listener)
     assert faults == []
@@ -93,13 +94,27 @@ def test_it_shows_what_a_conversation_holds(page, server, chat, clock):
     expect(page.locator("#messages .row")).to_contain_text(["Helloassistant", "Hiuser"])
     expect(page.locator("#context")).to_contain_text('slots_filled{"from": "London"}')
 
-    # It counts down by itself between refreshes, and from the server's time, not the browser's.
-    expect(notes.last.locator(".countdown")).to_have_text(re.compile(r"expires in 4\d s"))
     assert all(url.startswith(server.http_url) for url in page.urls)
     page.set_viewport_size({"width": 340, "height": 700})
     overflow = page.evaluate("document.documentElement.scrollWidth - innerWidth")
     page.set_viewport_size({"width": 1200, "height": 800})
     assert overflow <= 0
+
+
+def test_a_countdown_follows_the_servers_clock_and_runs_between_refreshes(page, server, chat, clock):
+    chat.add("Fare quote", ttl=7530)
+    visit(page, server, conversation="c-1")
+    countdown = page.locator("#notes .countdown")
+    expect(countdown).to_contain_text("expires in 2 h")
+    clock.advance(7471)
+    below_a_minute = re.compile(r"^expires in \d+ s$")
+    expect(countdown).to_have_text(below_a_minute)
+
+    # The server's clock stands still, so each refresh would set the countdown back to 59 s.
+    page.route("**/inspector/data/*", lambda route: route.abort())
+    expect(page.locator("#problem")).to_be_visible()
+    expect(countdown).not_to_have_text("expires in 59 s")
+    expect(countdown).to_have_text(below_a_minute)
 
 
 def test_it_explains_kept_and_live_events(page, server, chat, clock):
@@ -232,7 +247,9 @@ def test_it_asks_for_a_key_and_keeps_it_out_of_urls(page, start, connect, tmp_pa
     assert not [url for url in [page.url, *page.urls] if "secret" in url]
     assert page.evaluate("[localStorage.length, document.cookie]") == [0, ""]
 
-    keys.write_text("us=us-secret-0123456\n")
+    # In one step: a file that stayed empty for two looks would revoke both keys.
+    (fewer := tmp_path / "fewer").write_text("us=us-secret-0123456\n")
+    fewer.replace(keys)
     expect(page.get_by_label("API key")).to_be_visible()
     assert "Private" not in page.content()
     enter("us-secret-0123456")
