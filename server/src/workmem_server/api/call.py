@@ -41,10 +41,11 @@ class Call:
             operations.append(OPERATIONS[name].read(request, scope))
         else:
             wrapped = request.operations
-            if len(wrapped) > (maximum := engine.rules.limits.max_operations):
-                raise over_limit("operations", f"there are {len(wrapped):,}", "max_operations", maximum)
+            if (count := len(wrapped)) > (maximum := engine.rules.limits.max_operations):
+                raise over_limit("operations", f"there are {count:,}", "max_operations", maximum)
             try:
-                for each in wrapped:
+                # Iterating over a repeated field ends in an IndexError, which costs more than a slice.
+                for each in wrapped[:]:
                     self.steps.append(step := _unwrap(each, address[1]))
                     operations.append(OPERATIONS[step[0]].read(step[1], scope))
             except Failure as failure:
@@ -69,10 +70,10 @@ class Call:
         out.revision = outcome.revision
         if outcome.replayed:
             out.replayed = True
-        for (name, request), result in zip(self.steps, outcome.results, strict=True):
+        for index, (name, request) in enumerate(self.steps):
             response = getattr(out.results.add(), name)
             response.SetInParent()
-            OPERATIONS[name].write(response, result, request, self.scope, outcome)
+            OPERATIONS[name].write(response, outcome.results[index], request, self.scope, outcome)
 
 
 def _unwrap(operation: transaction_pb2.Operation, conversation_id: str) -> Step:

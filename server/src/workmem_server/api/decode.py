@@ -44,7 +44,9 @@ def members(field: str, kind: type[E], numbers: Iterable[int]) -> frozenset[E]:
 
 
 def skips_existing(if_exists: int) -> bool:
-    if not 0 <= if_exists <= item_pb2.IF_EXISTS_SKIP:
+    if not if_exists:
+        return False
+    if not 0 < if_exists <= item_pb2.IF_EXISTS_SKIP:
         raise invalid("if_exists", "must be replace or skip")
     return if_exists == item_pb2.IF_EXISTS_SKIP
 

@@ -1,14 +1,16 @@
 """Every operation on a conversation, by its field name in workmem.v1.Operation."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from workmem_server.api import recall, requests, responses, snapshots
 from workmem_server.api.scope import Scope
 from workmem_server.core.transaction import Operation
 
 
-class Codec(NamedTuple):
+class Codec(Struct, frozen=True):
     read: Callable[[Any, Scope], Operation]
     write: responses.Writer
 

@@ -96,11 +96,12 @@ def list_messages(request: message_pb2.ListMessagesRequest, scope: Scope) -> Ope
 
 
 def add_messages(request: message_pb2.AddMessagesRequest, scope: Scope) -> Operation:
-    texts, keys, embeddings, rules = request.messages_json, request.keys, request.embeddings, scope.rules
+    texts, keys, embeddings, rules = request.messages_json[:], request.keys, request.embeddings, scope.rules
     scope.count_messages("messages", len(texts))
-    for field, given in (("keys", len(keys)), ("embeddings", len(embeddings))):
-        if given and given != len(texts):
-            raise invalid(field, f"has {given:,} entries for {len(texts):,} messages")
+    if keys or embeddings:
+        for field, given in (("keys", len(keys)), ("embeddings", len(embeddings))):
+            if given and given != len(texts):
+                raise invalid(field, f"has {given:,} entries for {len(texts):,} messages")
     shared = decode.item_options(request, rules.limits)
     if "embedding" in shared.fields:
         raise invalid("embedding", "give each message its own, in embeddings")

@@ -39,7 +39,7 @@ def added_messages(
     scope: Scope,
     outcome: Outcome,
 ) -> None:
-    if request.full_reply or len(result) == 1:
+    if len(result) == 1 or request.full_reply:
         for message in result:
             scope.encode_item(out.items.add(), message, outcome)
         return

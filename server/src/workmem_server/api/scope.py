@@ -1,7 +1,6 @@
 """What reading an operation and writing its result need to know about the call that it is part of."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from dataclasses import dataclass
 from hashlib import blake2b
 from typing import TypeVar
 
@@ -18,8 +17,7 @@ from workmem_server.core.transaction import Outcome
 T = TypeVar("T")
 
 
-@dataclass(slots=True)
-class Scope:
+class Scope(msgspec.Struct, gc=False):
     address: Address
     rules: Rules
     # A read-only caller's reads are peeks.

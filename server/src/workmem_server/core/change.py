@@ -6,6 +6,8 @@ puts it back exactly. The new values are not repeated here: a store reads them o
 
 from dataclasses import dataclass
 
+from msgspec import Struct, field
+
 from workmem_server.core.context import Context
 from workmem_server.core.conversation import Conversation, Header, Receipt
 from workmem_server.core.events import Event, Handover
@@ -66,47 +68,29 @@ class Usage:
         return usage
 
 
-class Change:
-    __slots__ = (
-        "accessed",
-        "context",
-        "dispose",
-        "durable",
-        "events",
-        "footprint",
-        "grows",
-        "handovers",
-        "header",
-        "items",
-        "purge",
-        "receipts",
-        "replayed",
-        "tally",
-    )
-
-    def __init__(self, conversation: Conversation) -> None:
-        # The values from before the change. None stands for one that was absent.
-        self.header: Header = conversation.header
-        self.context: Context | None = conversation.context
-        self.items: dict[str, Item | None] = {}
-        self.receipts: dict[str, Receipt | None] = {}
-        # Items whose accessed_at moved. A store merges that by maximum; it conflicts with nothing.
-        self.accessed: dict[str, Item] = {}
-        self.events: list[Event] = []
-        self.handovers: list[Handover] = []
-        self.tally = Tally()
-        # What it added to the conversation's footprint.
-        self.footprint = 0
-        # There is something to write, accesses aside. The header is always part of that.
-        self.durable = False
-        # It adds data, so a full store may refuse it. Deletes and expiry never do.
-        self.grows = False
-        # Erase the conversation's queue entries and event payloads, then add this change's own.
-        self.purge = False
-        # Forget the conversation's state altogether.
-        self.dispose = False
-        # It answers a repeated request from its receipt.
-        self.replayed = False
+class Change(Struct, eq=False, gc=False):
+    # The values from before the change. None stands for one that was absent.
+    header: Header
+    context: Context | None
+    items: dict[str, Item | None] = {}
+    receipts: dict[str, Receipt | None] = {}
+    # Items whose accessed_at moved. A store merges that by maximum; it conflicts with nothing.
+    accessed: dict[str, Item] = {}
+    events: list[Event] = []
+    handovers: list[Handover] = []
+    tally: Tally = field(default_factory=Tally)
+    # What it added to the conversation's footprint.
+    footprint: int = 0
+    # There is something to write, accesses aside. The header is always part of that.
+    durable: bool = False
+    # It adds data, so a full store may refuse it. Deletes and expiry never do.
+    grows: bool = False
+    # Erase the conversation's queue entries and event payloads, then add this change's own.
+    purge: bool = False
+    # Forget the conversation's state altogether.
+    dispose: bool = False
+    # It answers a repeated request from its receipt.
+    replayed: bool = False
 
     def undo(self, conversation: Conversation) -> None:
         conversation.header = self.header

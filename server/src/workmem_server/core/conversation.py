@@ -10,7 +10,7 @@ Invariants:
 from bisect import bisect_left, insort
 from hashlib import blake2b
 from operator import attrgetter
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -20,8 +20,8 @@ from workmem_server.core.policy import Overrides
 from workmem_server.core.times import NEVER, SECOND
 
 RECEIPT_WINDOW = 60 * SECOND
-# Receipts are freed this much late, so that one sweep frees many.
-_RECEIPT_SLACK = 5 * SECOND
+# Receipts are freed a little late, so that one sweep frees many.
+_RECEIPT_LIFETIME = RECEIPT_WINDOW + 5 * SECOND
 # An empty conversation, with its places in a store's indexes.
 _OVERHEAD = 1800
 _WAITER_OVERHEAD = 300
@@ -133,7 +133,7 @@ class Conversation:
             f"{len(address[0])}:{address[0]}{address[1]}".encode(), digest_size=8
         ).hexdigest()
         # The store's own bookkeeping. The rules never look at it.
-        self.store_state: object = None
+        self.store_state: Any = None
 
     def lane(self, lane: Lane) -> list[Item]:
         return self.notes if lane == 1 else self.messages if lane == 2 else self.pinned
@@ -170,7 +170,7 @@ class Conversation:
         """When something that a caller could see next expires."""
         header = self.header
         due = header.idle_at if header.exists and not header.idle else NEVER
-        return min(due, self.timed[0].expires_at) if self.timed else due
+        return first if self.timed and (first := self.timed[0].expires_at) < due else due
 
     def disposal_due(self) -> int:
         """When the state can be forgotten altogether, if nothing else happens."""
@@ -183,7 +183,8 @@ class Conversation:
 
     def sweep_due(self) -> int:
         """When the sweeper should next look at it: what a store keeps in its deadline index."""
-        return min(self.expiry_due() if self.header.exists else self.disposal_due(), self.receipts_due)
+        due = self.expiry_due() if self.header.exists else self.disposal_due()
+        return due if due < self.receipts_due else self.receipts_due
 
     def swap(self, item_id: str, new: Item | None) -> Item | None:
         """Add, replace or (with None) remove an item. Returns what was there."""
@@ -270,11 +271,12 @@ class Conversation:
             self.receipts[request_id] = new
             self.footprint += (footprint := new.footprint())
             self.receipt_footprint += footprint
-            self.receipts_due = min(self.receipts_due, new.time + RECEIPT_WINDOW + _RECEIPT_SLACK)
+            if (due := new.time + _RECEIPT_LIFETIME) < self.receipts_due:
+                self.receipts_due = due
         return old
 
     def schedule_receipts(self) -> None:
         oldest = next(iter(self.receipts.values()), None)
         if oldest is None:
             self.receipts.clear()
-        self.receipts_due = oldest.time + RECEIPT_WINDOW + _RECEIPT_SLACK if oldest else NEVER
+        self.receipts_due = oldest.time + _RECEIPT_LIFETIME if oldest else NEVER

@@ -7,13 +7,16 @@ from workmem_server.core.context import Context
 from workmem_server.core.conversation import Conversation, Receipt
 from workmem_server.core.errors import over_limit
 from workmem_server.core.events import Cause, Departed, Event, EventKind, Handover
-from workmem_server.core.item import Item, Lane
+from workmem_server.core.item import MESSAGES, NOTES, Item
 from workmem_server.core.messages import MESSAGE_FRAMING
 from workmem_server.core.policy import Overrides
 from workmem_server.core.rules import Rules
 
 # Sequences are multiples of this, which leaves unused numbers between them for summaries.
 SEQUENCE_STRIDE = 16
+
+_STORED, _EVICTED, _DELETED = EventKind.ITEM_STORED, EventKind.ITEM_EVICTED, EventKind.ITEM_DELETED
+_REQUEST = Cause.REQUEST
 
 
 class Edit:
@@ -30,6 +33,7 @@ class Edit:
         "now",
         "overrides",
         "policy",
+        "receipt_growth",
         "response_bytes",
         "restarts_idle",
         "revision",
@@ -46,19 +50,19 @@ class Edit:
         initial: Overrides | None = None,
     ) -> None:
         self.conversation = conversation
-        self.change = Change(conversation)
+        self.change = Change(conversation.header, conversation.context)
         self.header = header = conversation.header = replace(conversation.header)
         self.now = now if now > header.time else header.time
         self.rules = rules
         self.usage = usage
         self.overrides = header.overrides if header.exists else initial
-        self.policy = rules.policy(self.overrides)
+        self.policy = rules.policy(self.overrides) if self.overrides else rules.defaults
         # The revision that this change has, if it turns out to need one.
         self.revision = self.now if self.now > header.revision else header.revision + 1
         self.adds = self.cleared = False
         # Every write does, but a restore, which brings its own idle deadline.
         self.restarts_idle = True
-        self._marked_bytes = self._promoted_bytes = self.response_bytes = 0
+        self._marked_bytes = self._promoted_bytes = self.response_bytes = self.receipt_growth = 0
         # For each item that this change both wrote and marked, its place in `change.handovers`.
         self._own_marks: dict[str, int] = {}
         self._before = (
@@ -99,8 +103,9 @@ class Edit:
 
     def next_sequence(self) -> int:
         """Starting from the clock keeps sequences rising across a restart, a failover and disposal."""
-        sequence = (max(self.header.sequence, self.now) // SEQUENCE_STRIDE + 1) * SEQUENCE_STRIDE
-        self.header.sequence = sequence
+        header = self.header
+        last = header.sequence if header.sequence > self.now else self.now
+        header.sequence = sequence = last - last % SEQUENCE_STRIDE + SEQUENCE_STRIDE
         return sequence
 
     def emit(
@@ -126,10 +131,10 @@ class Edit:
         self.swap(item.id, item)
         self.adds = True
         self.change.tally.stored += 1
-        self.emit(EventKind.ITEM_STORED, Cause.REQUEST, item.id, item.lane)
+        self.emit(_STORED, _REQUEST, item.id, item.lane)
 
     def delete(self, item: Item, cause: Cause = Cause.REQUEST) -> None:
-        self._remove(item, EventKind.ITEM_DELETED, cause)
+        self._remove(item, _DELETED, cause)
 
     def expire(self, item: Item, cause: Cause) -> None:
         self.change.tally.expired += 1
@@ -138,11 +143,11 @@ class Edit:
 
     def evict(self, item: Item, cause: Cause) -> None:
         self.change.tally.evicted += 1
-        self._remove(item, EventKind.ITEM_EVICTED, cause)
+        self._remove(item, _EVICTED, cause)
         self._promote(item, cause)
 
     def _remove(self, item: Item, kind: EventKind, cause: Cause) -> None:
-        if item.lane is Lane.MESSAGES and kind is not EventKind.ITEM_DELETED:
+        if item.lane is MESSAGES and kind is not _DELETED:
             self.header.shed_tokens += item.tokens + MESSAGE_FRAMING
         self.swap(item.id, None)
         self.emit(kind, cause, item.id, item.lane, Departed(item, None, self.attention(item)))
@@ -152,7 +157,7 @@ class Edit:
 
     def access(self, item: Item) -> Item:
         """Refresh a note's attention. Returns the item as it now is."""
-        if item.lane is not Lane.NOTES or item.accessed_at >= self.now:
+        if item.lane is not NOTES or item.accessed_at >= self.now:
             return item
         if item.id not in self.change.items:
             self.change.accessed.setdefault(item.id, item)

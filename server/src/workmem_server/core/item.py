@@ -21,6 +21,10 @@ class Lane(IntEnum):
     PINNED = 3
 
 
+# For the path of every write: reading a member off its enum costs as much as three function calls.
+NOTES, MESSAGES, PINNED = Lane.NOTES, Lane.MESSAGES, Lane.PINNED
+
+
 class Payload(IntEnum):
     OMITTED = 0
     TEXT = 1
@@ -84,10 +88,11 @@ class Item(Struct, frozen=True, gc=False, array_like=True):
     size: int = 0
 
     def attention(self, now: int, half_life: int) -> float:
-        return self.importance * exp2(min(0, self.accessed_at - now) / half_life)
+        idle = now - self.accessed_at
+        return self.importance * exp2(-idle / half_life) if idle > 0 else self.importance
 
     def footprint(self) -> int:
         """About how much memory it takes. Python keeps text at up to 4 bytes a character."""
-        if self.message:
-            return ITEM_OVERHEAD + self.content.__sizeof__() + max(self.size, self.message.__sizeof__())
-        return ITEM_OVERHEAD + max(self.size, self.content.__sizeof__())
+        text, size = (self.message or self.content).__sizeof__(), self.size
+        footprint = ITEM_OVERHEAD + (text if text > size else size)
+        return footprint + self.content.__sizeof__() if self.message else footprint

@@ -39,7 +39,8 @@ def parse(field: str, text: str, limits: Limits) -> Any:
     except ValueError as error:
         raise invalid(field, f"is not valid JSON: {error}") from None
     if (
-        len(text) > min(MAX_INTEGER_DIGITS, limits.max_json_values)
+        len(text) > MAX_INTEGER_DIGITS
+        or len(text) > limits.max_json_values
         or text.count("{") + text.count("[") > limits.max_json_depth
     ):
         check(field, value, limits)

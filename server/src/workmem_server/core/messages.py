@@ -45,6 +45,14 @@ def _objects(value: Any) -> list[Message]:
     return [part for part in value if isinstance(part, dict)] if isinstance(value, list) else []
 
 
+def describe(message: Message, count: TokenCounter | None) -> tuple[str, Shape, int]:
+    """Its text, its shape and, if there is a counter, its tokens. Most messages are a role and a text."""
+    role, content = message.get("role"), message.get("content")
+    if len(message) == 2 and type(content) is str and type(role) is str and role in _ROLES:
+        return content, _PLAIN[_ROLES[role]], count(content) if count else 0
+    return text_of(message), shape_of(message), message_tokens(message, count) if count else 0
+
+
 def shape_of(message: Message) -> Shape:
     shape = _pairing(message)
     if isinstance(message.get("content"), str):

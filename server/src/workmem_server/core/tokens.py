@@ -4,6 +4,7 @@ Bytes over four undercounts JSON and Chinese badly, so each character is weighed
 """
 
 from collections.abc import Callable
+from zlib import adler32
 
 TokenCounter = Callable[[str], int]
 
@@ -19,7 +20,13 @@ def _eighths(byte: int) -> int:
 
 
 _WEIGHTS = bytes(map(_eighths, range(256)))
+# The low half of an Adler-32 is the sum of the bytes, modulo 65,521, at a fraction of the cost of `sum`.
+_CHUNK = 65_520 // max(_WEIGHTS)
 
 
 def estimate_tokens(text: str) -> int:
-    return (sum(text.encode().translate(_WEIGHTS)) + 7) // 8
+    weights = text.encode().translate(_WEIGHTS)
+    if len(weights) <= _CHUNK:
+        return ((adler32(weights, 0) & 0xFFFF) + 7) // 8
+    starts = range(0, len(weights), _CHUNK)
+    return (sum(adler32(weights[start : start + _CHUNK], 0) & 0xFFFF for start in starts) + 7) // 8

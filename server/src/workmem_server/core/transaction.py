@@ -126,12 +126,13 @@ def _run(edit: Edit, transaction: Transaction, writes: bool) -> tuple[list[Any],
             edit.end()
     revision = edit.revision if header.revision == edit.revision else conversation.revision
     if transaction.request_id:
-        memos = [
-            (operation.code, operation.memo(result))
-            for operation, result in zip(transaction.operations, results, strict=True)
-            if operation.writes
-        ]
+        memos = []
+        for index, operation in enumerate(transaction.operations):
+            if operation.writes:
+                memos.append((operation.code, operation.memo(results[index])))
+        before = conversation.receipt_footprint
         edit.swap_receipt(transaction.request_id, Receipt(edit.now, revision, _pack(memos)))
+        edit.receipt_growth = conversation.receipt_footprint - before
     return results, revision
 
 
@@ -179,6 +180,6 @@ def _check_quotas(edit: Edit, change: Change) -> None:
     for entry in change.handovers:
         growth += entry.item.footprint()
     # A receipt is not data: a write that shrinks by less than that must still get through.
-    change.grows = growth > sum(edit.conversation.receipts[each].footprint() for each in change.receipts)
+    change.grows = growth > edit.receipt_growth
     if change.grows and usage.room is not None and growth > usage.room:
         raise store_full("max_memory")

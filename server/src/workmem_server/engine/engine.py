@@ -57,6 +57,14 @@ def internal_failure(error: BaseException) -> Failure:
     )
 
 
+def as_failure(error: BaseException) -> Failure:
+    """What to tell the caller. It has no traceback, whose frames would form a cycle with whoever keeps it."""
+    if not isinstance(error, Failure):
+        return internal_failure(error)
+    error.__context__ = error.__cause__ = None
+    return error.with_traceback(None)
+
+
 class Engine:
     def __init__(self, store: Store, rules: Rules, index_bytes: int = 256 * MIB) -> None:
         self.store = store
@@ -184,7 +192,7 @@ class Engine:
                         answer = unavailable(str(away), may_have_applied=True)
                 _settle(job, answer)
         except Exception as error:
-            failure = error if isinstance(error, Failure) else internal_failure(error)
+            failure = as_failure(error)
             for job in [job for job, _ in answers] or [line[0]]:
                 if failure.reason is Reason.STORE_FULL and len(answers) > 1:
                     job.alone = True
@@ -219,7 +227,7 @@ class Engine:
             try:
                 outcome, change = apply(conversation, job.transaction, now, self.rules, usage)
             except Exception as error:
-                answers.append((job, error if isinstance(error, Failure) else internal_failure(error)))
+                answers.append((job, as_failure(error)))
             else:
                 answers.append((job, outcome))
                 changes.append(change)

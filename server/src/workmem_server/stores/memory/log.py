@@ -26,10 +26,6 @@ _SCAN = 20_000
 _NONE = -1
 
 
-def _footprint(event: Event) -> int:
-    return _ENVELOPE_FOOTPRINT + event.payload.footprint() if event.payload else _ENVELOPE_FOOTPRINT
-
-
 class EventLog:
     def __init__(self, cursor_prefix: str) -> None:
         self.cursor_prefix = cursor_prefix
@@ -47,15 +43,18 @@ class EventLog:
 
     def append(self, events: Sequence[Event]) -> None:
         """All of one conversation."""
-        start, conversation_id = self.head, events[0].conversation_id
+        head = start = self.head
+        conversation_id, footprint = events[0].conversation_id, len(events) * _ENVELOPE_FOOTPRINT
         for event in events:
             if event.payload is None:
                 self._previous.append(_NONE)
             else:
                 self._previous.append(self._latest.get(conversation_id, _NONE))
-                self._latest[conversation_id] = self.head
-            self.footprint += _footprint(event)
-            self.head += 1
+                self._latest[conversation_id] = head
+                footprint += event.payload.footprint()
+            head += 1
+        self.head = head
+        self.footprint += footprint
         self._events += events
         if self._parked:
             for reader in (*self._parked.get(None, ()), *self._parked.get(conversation_id, ())):
@@ -64,23 +63,26 @@ class EventLog:
 
     def trim(self, max_footprint: int, before: int = 0) -> None:
         """Drop the oldest events until the log fits, and those from before the given time."""
-        events = self._events
-        while self.first < self.head and (event := events[self.first - self._base]):
-            if self.footprint <= max_footprint and event.time >= before:
+        events, footprint, index = self._events, self.footprint, self.first - self._base
+        while index < len(events) and (event := events[index]) is not None:
+            if footprint <= max_footprint and event.time >= before:
                 break
-            events[self.first - self._base] = None
-            self.footprint -= _footprint(event)
-            if event.payload is not None and self._latest[event.conversation_id] == self.first:
-                del self._latest[event.conversation_id]
-            self.first += 1
-        if (trimmed := self.first - self._base) * 2 > len(events):
-            del events[:trimmed], self._previous[:trimmed]
+            events[index] = None
+            footprint -= _ENVELOPE_FOOTPRINT
+            if event.payload is not None:
+                footprint -= event.payload.footprint()
+                if self._latest[event.conversation_id] == self._base + index:
+                    del self._latest[event.conversation_id]
+            index += 1
+        self.footprint, self.first = footprint, self._base + index
+        if index * 2 > len(events):
+            del events[:index], self._previous[:index]
             self._base = self.first
 
     def purge(self, conversation_id: str) -> None:
         for index, event in self._with_payload(conversation_id):
             self._events[index] = replace(event, payload=None)
-            self.footprint -= _footprint(event) - _ENVELOPE_FOOTPRINT
+            self.footprint -= event.payload.footprint() if event.payload else 0
         self._latest.pop(conversation_id, None)
 
     def removed_item(self, conversation_id: str, revision: int, item_id: str) -> Item | None:

@@ -6,7 +6,6 @@ the deadline back, as most do, leaves the heap alone.
 """
 
 import heapq
-from typing import cast
 
 from workmem_server.core.conversation import Address, Conversation
 from workmem_server.core.times import NEVER
@@ -25,7 +24,7 @@ class Shard:
 
     def schedule(self, conversation: Conversation) -> None:
         due = conversation.sweep_due()
-        if due < cast(int, conversation.store_state):
+        if due < conversation.store_state:
             conversation.store_state = due
             heapq.heappush(self._heap, (due, conversation.address))
             if len(self._heap) > 2 * len(self.conversations) + 16:
@@ -50,6 +49,6 @@ class Shard:
         return bool(self._heap) and self._heap[0][0] <= now
 
     def _drop_stale_entries(self) -> None:
-        entries = ((cast(int, each.store_state), address) for address, each in self.conversations.items())
+        entries = ((each.store_state, address) for address, each in self.conversations.items())
         self._heap = [entry for entry in entries if entry[0] != NEVER]
         heapq.heapify(self._heap)

@@ -85,7 +85,8 @@ class MemoryStore(Store, Queue):
         return self._shard(address).conversations.get(address) or Conversation(address)
 
     async def commit(self, conversation: Conversation, changes: Sequence[Change]) -> bool:
-        self._commit(conversation, changes)
+        if durable := [change for change in changes if change.durable]:
+            self._commit(conversation, durable)
         return True
 
     def commit_at_once(self, conversation: Conversation, change: Change) -> None:
@@ -96,22 +97,18 @@ class MemoryStore(Store, Queue):
         """The only copy is never stale."""
 
     def _commit(self, conversation: Conversation, changes: Sequence[Change]) -> None:
-        address = conversation.address
-        shard, space = self._shard(address), None
+        namespace, conversation_id = address = conversation.address
+        shard, space = self._shard(address), self._namespaces.get(namespace) or self._namespace(namespace)
         for change in changes:
-            if change.durable:
-                space = self._namespace(address[0])
-                self._live_footprint += change.footprint
-                self._record(space, address[1], change)
-        if space is None:
-            return
+            self._live_footprint += change.footprint
+            self._record(space, conversation_id, change)
         if conversation.store_state is None:
             shard.add(conversation)
-            self._live_footprint += conversation.footprint - sum(change.footprint for change in changes)
+            self._live_footprint += conversation.footprint - sum([change.footprint for change in changes])
             if not space.written:
                 space.written = True
                 self._live_footprint += _NAMESPACE_FOOTPRINT
-        if self._due and (due := self._due.get(address[0])):
+        if self._due and (due := self._due.get(namespace)):
             due.pop(address, None)
         if changes[-1].dispose:
             del shard.conversations[address]
