@@ -1,4 +1,4 @@
-"""`workmem serve` as a process of its own."""
+"""Child processes that cannot outlive the tests, `workmem serve` among them."""
 
 import os
 import re
@@ -6,8 +6,26 @@ import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
+from functools import cache
 
 WORKMEM = (sys.executable, "-m", "workmem_server")
+
+
+@cache
+def _group_leader():
+    """Kills its process group when its input closes, which it does however this process ends."""
+    return subprocess.Popen(
+        ["sh", "-c", "trap '' HUP; read _; kill -s KILL 0"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        process_group=0,
+    )
+
+
+def spawn(arguments, **options):
+    """A Popen that dies with this process, even if this one gets SIGKILL."""
+    return subprocess.Popen(arguments, process_group=_group_leader().pid, **options)
 
 
 def clean_environment(**variables):
@@ -22,7 +40,7 @@ def clean_environment(**variables):
 def serving(*arguments, command=WORKMEM, env=None, cwd=None):
     """Yields the Popen, with `.target`, and `.log()` for its standard error. Kills it at the end."""
     with tempfile.TemporaryFile("a+") as errors:
-        process = subprocess.Popen(
+        process = spawn(
             [*command, "serve", "--listen", "127.0.0.1:0", *map(str, arguments)],
             stdout=subprocess.PIPE,
             stderr=errors,

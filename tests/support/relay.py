@@ -28,7 +28,9 @@ class Relay(grpc.GenericRpcHandler):
         self.calls = []
         self.before = lambda seen, context: None
         self.after = lambda seen, reply: reply
-        self._channel = grpc.insecure_channel(upstream, [("grpc.max_receive_message_length", -1)])
+        self._channel = grpc.insecure_channel(
+            upstream, [("grpc.max_receive_message_length", -1), ("grpc.max_reconnect_backoff_ms", 1000)]
+        )
         self._threads = ThreadPoolExecutor(32)
         self._server = grpc.server(self._threads, handlers=[self])
         if credentials is None:

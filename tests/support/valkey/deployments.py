@@ -1,154 +1,19 @@
-"""Real Valkey (or Redis) servers on free loopback ports, with the controls that fault tests need.
+"""A standalone server, Sentinel and Cluster."""
 
-Each deployment is a context manager with a `url` for `--store`:
-
-    with Standalone(persistent=True) as valkey:
-        valkey.node.kill(); valkey.node.start()
-    with Sentinel() as valkey:
-        valkey.failover()
-    with Cluster(replicas=1) as valkey:
-        valkey.failover(valkey.primaries()[0])
-"""
-
-import datetime
-import ipaddress
-import random
-import re
 import shutil
-import signal
-import socket
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 from urllib.parse import quote
 
-import redis
-from msgspec import msgpack
-from redis.backoff import NoBackoff
-from redis.retry import Retry
+from tests.support.valkey.certificate import self_signed
+from tests.support.valkey.node import HOST, Node, free_port, require_server, wait_until
 
-from tests.support.programs import require_program
-from workmem_server.core.conversation import Header
-from workmem_server.core.item import Item, Lane
-from workmem_server.core.times import NEVER
-
-HOST = "127.0.0.1"
 SLOTS = 16384
 # The rules that docs/valkey.md gives for workmem's own user.
 ACL_RULES = (
     "~workmem:* &workmem:* +@read +@write +@scripting +@pubsub +@connection -@dangerous "
     "+info +time +wait +cluster|slots"
 )
-
-
-def require_server():
-    return require_program("valkey-server", "redis-server")
-
-
-def free_port():
-    """Below the ephemeral range, so that no outgoing connection takes it while its server is down."""
-    while True:
-        port = random.SystemRandom().randrange(12000, 32000)
-        with socket.socket() as probe:
-            try:
-                probe.bind((HOST, port))
-            except OSError:
-                continue
-        return port
-
-
-def wait_until(condition, what, timeout=60):
-    """Returns the condition's first true value. A server that is away counts as false."""
-    deadline, error = time.monotonic() + timeout, None
-    while time.monotonic() < deadline:
-        try:
-            if value := condition():
-                return value
-        except redis.RedisError as raised:
-            error = raised
-        time.sleep(0.02)
-    raise TimeoutError(f"waited {timeout} s for {what} (last error: {error})")
-
-
-class Node:
-    """One server process. It keeps its port and its files across restarts."""
-
-    def __init__(self, directory, config=(), *, sentinel=False, tls=False, **client_options):
-        self.port = free_port()
-        self.directory = Path(tempfile.mkdtemp(dir=directory))
-        self.process = None
-        self._sentinel = sentinel
-        ports = ["port 0", f"tls-port {self.port}"] if tls else [f"port {self.port}"]
-        lines = [f"bind {HOST}", *ports, f'dir "{self.directory}"', *config]
-        (self.directory / "server.conf").write_text("\n".join(lines) + "\n")
-        # Replies are bytes, in RESP2 shapes.
-        self.client = redis.Redis(
-            HOST,
-            self.port,
-            protocol=2,
-            socket_timeout=10,
-            retry=Retry(NoBackoff(), 0),
-            ssl=tls,
-            **client_options,
-        )
-
-    @property
-    def address(self):
-        return f"{HOST}:{self.port}"
-
-    @property
-    def running(self):
-        return self.process is not None and self.process.poll() is None
-
-    def command(self, *words):
-        """The raw reply, with none of redis-py's reshaping."""
-        pool = self.client.connection_pool
-        connection = pool.get_connection()
-        try:
-            connection.send_command(*words)
-            return connection.read_response()
-        finally:
-            pool.release(connection)
-
-    def start(self):
-        arguments = [require_server(), str(self.directory / "server.conf")]
-        log = self.directory / "server.log"
-        with log.open("ab") as output:
-            self.process = subprocess.Popen(
-                arguments + ["--sentinel"] * self._sentinel, stdout=output, stderr=subprocess.STDOUT
-            )
-        wait_until(lambda: not self.running or self.client.ping(), f"{self.address} to start")
-        if not self.running:
-            raise RuntimeError(f"the server exited:\n{log.read_text()[-2000:]}")
-        return self
-
-    def kill(self):
-        """SIGKILL."""
-        if self.running:
-            self.process.kill()
-            self.process.wait()
-        self.client.connection_pool.disconnect()
-
-    def restart(self):
-        self.kill()
-        self.start()
-
-    def pause(self):
-        self.process.send_signal(signal.SIGSTOP)
-
-    def resume(self):
-        self.process.send_signal(signal.SIGCONT)
-
-    def drop_connections(self):
-        for kind in ("normal", "pubsub"):
-            self.command("CLIENT", "KILL", "TYPE", kind)
-
-    def is_primary(self):
-        return self.running and self.command("ROLE")[0] == b"master"
-
-    def is_synced_replica(self):
-        return self.running and self.client.info("replication").get("master_link_status") == "up"
 
 
 class Deployment:
@@ -213,7 +78,7 @@ class Standalone(Deployment):
         if self._user:
             config.append(f'user {self._user} on ">{self._password}" {ACL_RULES}')
         if self._tls:
-            certificate, key = _self_signed(self.directory)
+            certificate, key = self_signed(self.directory)
             config += [
                 f"tls-cert-file {certificate}",
                 f"tls-key-file {key}",
@@ -278,8 +143,8 @@ class Sentinel(Deployment):
         return old
 
     def rejoin(self, node):
-        node.start()
-        node.command("REPLICAOF", HOST, self.primary().port)
+        # A replica from its first moment, so that nobody who still has its address can write to it.
+        node.start("--replicaof", HOST, self.primary().port)
         wait_until(node.is_synced_replica, "replication")
 
 
@@ -362,59 +227,3 @@ class Cluster(Deployment):
                 midway()
         for node in sorted(self.primaries(), key=lambda node: node is not target):
             node.command("CLUSTER", "SETSLOT", slot, "NODE", target.id)
-
-
-_WITHOUT_TTL = """#!lua flags=no-writes,allow-cross-slot-keys
-local found = {}
-for _, key in ipairs(redis.call('KEYS', '*')) do
-  if redis.call('TTL', key) == -1 then found[#found + 1] = key end
-end
-return found
-"""
-_SHARED_KEYS = (b"sums", b"ids", b"due", b"ages", b"events", b"q:data", b"q:ready", b"q:age", b"q:ids")
-
-
-def keys_without_backstop(deployment):
-    """Keys with no TTL, other than conversations that never expire and the indexes that list those."""
-    unexcused = []
-    for node in deployment.primaries():
-        keys = set(node.command("EVAL", _WITHOUT_TTL, 0))
-        for key in list(keys):
-            match = re.match(rb"([^{]*\{\d+\}:)([^:]*:)c:", key)
-            if match and _never_expires(node.client.hgetall(key)):
-                keys -= {key, *(match[1] + match[2] + name for name in _SHARED_KEYS)}
-                keys -= {match[1] + name for name in (b"partition", b"agenda", b"changed")}
-        unexcused += sorted(keys)
-    return unexcused
-
-
-def _never_expires(fields):
-    header = msgpack.decode(fields[b"h"], type=Header)
-    items = [msgpack.decode(value, type=Item) for name, value in fields.items() if name.startswith(b"i")]
-    return header.exists and (
-        header.idle_at == NEVER
-        or any(item.expires_at == NEVER and (item.ttl or item.lane is Lane.NOTES) for item in items)
-    )
-
-
-def _self_signed(directory):
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "workmem test")])
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(
-            name, name, key.public_key(), x509.random_serial_number(), now - day, now + day
-        )
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(HOST))]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    (directory / "tls.crt").write_bytes(certificate.public_bytes(pem))
-    (directory / "tls.key").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    return str(directory / "tls.crt"), str(directory / "tls.key")

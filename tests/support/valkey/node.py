@@ -1,0 +1,127 @@
+"""One Valkey or Redis process."""
+
+import random
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from tests.support.process import spawn
+from tests.support.programs import require_program
+
+HOST = "127.0.0.1"
+
+
+def require_server():
+    return require_program("valkey-server", "redis-server")
+
+
+def free_port():
+    """Below the ephemeral range, so that no outgoing connection takes it while its server is down."""
+    while True:
+        port = random.SystemRandom().randrange(12000, 32000)
+        with socket.socket() as probe:
+            try:
+                probe.bind((HOST, port))
+            except OSError:
+                continue
+        return port
+
+
+def wait_until(condition, what, timeout=60):
+    """Returns the condition's first true value. A server that is away counts as false."""
+    deadline, error = time.monotonic() + timeout, None
+    while time.monotonic() < deadline:
+        try:
+            if value := condition():
+                return value
+        except redis.RedisError as raised:
+            error = raised
+        time.sleep(0.02)
+    raise TimeoutError(f"waited {timeout} s for {what} (last error: {error})")
+
+
+class Node:
+    """One server process. It keeps its port and its files across restarts."""
+
+    def __init__(self, directory, config=(), *, sentinel=False, tls=False, **client_options):
+        self.port = free_port()
+        self.directory = Path(tempfile.mkdtemp(dir=directory))
+        self.process = None
+        self._sentinel = sentinel
+        ports = ["port 0", f"tls-port {self.port}"] if tls else [f"port {self.port}"]
+        lines = [f"bind {HOST}", *ports, f'dir "{self.directory}"', *config]
+        (self.directory / "server.conf").write_text("\n".join(lines) + "\n")
+        # Replies are bytes, in RESP2 shapes.
+        self.client = redis.Redis(
+            HOST,
+            self.port,
+            protocol=2,
+            socket_timeout=10,
+            retry=Retry(NoBackoff(), 0),
+            ssl=tls,
+            **client_options,
+        )
+
+    @property
+    def address(self):
+        return f"{HOST}:{self.port}"
+
+    @property
+    def running(self):
+        return self.process is not None and self.process.poll() is None
+
+    def command(self, *words):
+        """The raw reply, with none of redis-py's reshaping."""
+        pool = self.client.connection_pool
+        connection = pool.get_connection()
+        try:
+            connection.send_command(*words)
+            return connection.read_response()
+        finally:
+            pool.release(connection)
+
+    def start(self, *options):
+        arguments = [require_server(), str(self.directory / "server.conf"), *map(str, options)]
+        log = self.directory / "server.log"
+        with log.open("ab") as output:
+            self.process = spawn(
+                arguments + ["--sentinel"] * self._sentinel, stdout=output, stderr=subprocess.STDOUT
+            )
+        wait_until(lambda: not self.running or self.client.ping(), f"{self.address} to start")
+        if not self.running:
+            raise RuntimeError(f"the server exited:\n{log.read_text()[-2000:]}")
+        return self
+
+    def kill(self):
+        """SIGKILL."""
+        if self.running:
+            self.process.kill()
+            self.process.wait()
+        self.client.connection_pool.disconnect()
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def pause(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def drop_connections(self):
+        for kind in ("normal", "pubsub"):
+            self.command("CLIENT", "KILL", "TYPE", kind)
+
+    def is_primary(self):
+        return self.running and self.command("ROLE")[0] == b"master"
+
+    def is_synced_replica(self):
+        return self.running and self.client.info("replication").get("master_link_status") == "up"
