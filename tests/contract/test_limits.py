@@ -68,8 +68,9 @@ def test_a_request_may_be_sixteen_mebibytes(client, chat):
 
 def test_a_request_far_past_the_limit_is_refused_as_well(start):
     chat = start(max_request_bytes=10_000).conversation("c")
-    with pytest.raises(LimitError):
+    with pytest.raises(LimitError) as caught:
         chat.add("x" * MIB)
+    assert caught.value.limit == "max_request_bytes"
     assert chat.add("x" * 9000)
 
 

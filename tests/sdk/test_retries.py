@@ -1,5 +1,6 @@
 """Lost replies, failover and deadlines."""
 
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -76,6 +77,20 @@ def test_a_write_that_timed_out_may_have_applied_and_a_read_has_not(dial, proxy)
         chat.items()
     assert (write.value.reason, write.value.may_have_applied) == ("DEADLINE_EXCEEDED", True)
     assert read.value.may_have_applied is False
+
+
+def test_a_call_leaves_a_target_that_accepts_connections_and_says_nothing(dial, target):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        client = dial([f"127.0.0.1:{silent.getsockname()[1]}", target], timeout=1)
+        assert client.conversation("c", timeout=30).add("a").content == "a"
+
+
+def test_a_write_leaves_a_target_that_falls_silent_and_applies_once(dial, proxy, target, direct):
+    client = dial([proxy.target, target], timeout=4)
+    chat = client.conversation("c", timeout=9)
+    chat.stats()
+    proxy.muted = True
+    assert [chat.add("once").id] == [item.id for item in direct.conversation("c").items()]
 
 
 def test_after_a_timeout_the_next_call_goes_to_another_target(dial, proxy, relay):

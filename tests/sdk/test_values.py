@@ -170,6 +170,11 @@ def test_a_bad_conversation_id_is_refused(direct, id):
         ("target", ""),
         ("target", []),
         ("target", "http://127.0.0.1:1"),
+        ("target", "localhost"),
+        ("target", "127.0.0.1:70000"),
+        ("target", "127.0.0.1:port"),
+        ("target", "127.0.0.1:1 127.0.0.1:2"),
+        ("target", "redis://127.0.0.1:1"),
         ("api_key", "a\nb"),
         ("api_key", ""),
         ("namespace", ""),
@@ -182,6 +187,38 @@ def test_a_bad_conversation_id_is_refused(direct, id):
 def test_a_bad_setting_is_refused(field, value):
     with pytest.raises(workmem.InvalidArgumentError, match=field):
         workmem.Client(**{field: value})
+
+
+def test_a_target_may_take_any_of_grpcs_forms(target):
+    for form in ("[::1]:1", "unix:workmem.sock", "dns:///localhost:1", "dns:1"):
+        assert workmem.Client(form).target == form
+    assert workmem.Client("localhost", tls=True).target == "localhost"
+    with workmem.Client(f"ipv4:{target}") as client:
+        assert client.health()
+
+
+def test_a_stores_url_given_as_the_target_does_not_show_its_password():
+    with pytest.raises(workmem.InvalidArgumentError) as caught:
+        workmem.Client("redis://user:hunter2@localhost:1")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_result_is_not_taken_for_the_data_that_it_carries(direct):
+    chat = direct.conversation("c")
+    context = chat.update_context({"own": 1})
+    items = chat.add_messages([{"role": "user", "content": "Hi"}])
+    with pytest.raises(workmem.InvalidArgumentError, match="patch is a ConversationContext"):
+        chat.update_context(context, replace=True)
+    with pytest.raises(workmem.InvalidArgumentError, match=r"messages\[0\] is an Item"):
+        chat.add_messages(items)
+
+
+def test_a_policy_that_was_read_is_restored_whole(direct):
+    chat = direct.conversation("c")
+    before = chat.get_policy()
+    chat.configure("focus", max_tokens=50)
+    assert chat.configure(workmem.Policy(max_items=3)).max_tokens == 50
+    assert chat.configure(before) == before
 
 
 def test_a_namespace_is_any_text(dial, target, space):

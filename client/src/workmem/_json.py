@@ -12,6 +12,7 @@ from uuid import UUID
 
 from workmem._arguments import text, wrong_type
 from workmem.errors import InvalidArgumentError, LimitError, WorkmemError
+from workmem.results import ConversationContext, Item
 
 # Both are above the server's own limits, and below what Python's json module can handle.
 _MAX_DEPTH = 256
@@ -99,6 +100,11 @@ def _json_form(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, Mapping):
         return dict(value)
+    # These two are dataclasses, but their fields are not the data that they carry.
+    if isinstance(value, ConversationContext):
+        raise _Refused("is a ConversationContext; give its .to_dict()")
+    if isinstance(value, Item):
+        raise _Refused("is an Item; give its .message, .value or .content")
     if not isinstance(value, type):
         if dataclasses.is_dataclass(value):
             return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

@@ -76,7 +76,12 @@ def from_rpc_error(failure: Any, target: str) -> errors.WorkmemError:
     if reason in ("UNKNOWN", "INTERNAL") and any(phrase in text for phrase in _CONNECTION_BROKE):
         reason = "UNAVAILABLE"
     if reason == "LIMIT_EXCEEDED":
-        return errors.LimitError(f"the request is too large for {target}: {text}")
+        if "larger than max" not in text:
+            return errors.LimitError(f"{target}: {text}")
+        return errors.LimitError(
+            f"request: is too large for {target} (max_request_bytes): {text}",
+            metadata={"field": "request", "limit": "max_request_bytes"},
+        )
     never_sent = any(phrase in text for phrase in _NEVER_SENT)
     return _BY_REASON.get(reason, errors.WorkmemError)(
         f"{target}: {text}", reason=reason, metadata={"may_have_applied": "false"} if never_sent else None

@@ -48,9 +48,10 @@ class _Client(ABC):
         retries included. `tls=True` checks the server against the default roots. `batching=False`
         sends concurrent calls one by one.
         """
-        endpoints = Endpoints(target, api_key, namespace, tls)
+        seconds = check.timeout(timeout)
+        endpoints = Endpoints(target, api_key, namespace, tls, seconds)
         self._transport: Transport = self._transport_class(
-            endpoints, check.timeout(timeout), check.flag("batching", batching)
+            endpoints, seconds, check.flag("batching", batching)
         )
         self.target: str = ",".join(endpoints.targets)
         self.namespace: str | None = namespace

@@ -17,8 +17,8 @@ from workmem.v1 import policy_pb2
 class Policy:
     """A conversation's bounds and lifetimes. Durations read as seconds.
 
-    In a policy that you make, a field left out (None) takes the server's default. In one that the
-    server returns, only `max_tokens` and `promote_threshold` can be None, and it means "none".
+    A field left out (None) is left as it is. But in a policy that has all the others, as one from the
+    server does, None for `max_tokens` or `promote_threshold` means "none".
     """
 
     max_items: int | None
@@ -45,7 +45,8 @@ class Policy:
 
 def given_fields(policy: Policy) -> dict[str, Any]:
     values = {field.name: getattr(policy, field.name) for field in fields(policy)}
-    return {name: value for name, value in values.items() if value is not None}
+    given = {name: value for name, value in values.items() if value is not None}
+    return values if values.keys() - given.keys() <= {"max_tokens", "promote_threshold"} else given
 
 
 def write_policy(wire: policy_pb2.Policy, given: Mapping[str, Any]) -> None:

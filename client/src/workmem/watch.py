@@ -120,9 +120,12 @@ class _Watch:
         if self._entered:
             raise InvalidArgumentError("a watch can be used only once; open another at its cursor")
         self._entered = True
+        endpoints = self._transport.endpoints
+        first = endpoints.current
         self._transport.spawn(self._follow(), "workmem-watch")
         try:
-            yield self._arrived.wait(self._transport.timeout)
+            if not (yield self._arrived.wait(self._transport.timeout)):
+                endpoints.leave(first)
             if not self._subscribed:
                 cause = "the client is closed" if self._transport.closed else self._outage or "no answer"
                 raise self._failure or unavailable(

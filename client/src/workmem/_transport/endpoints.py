@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
@@ -19,24 +20,26 @@ _CHANNEL_OPTIONS: tuple[tuple[str, Any], ...] = (
     # gRPC's own backoff grows to two minutes, which would outlast a server's restart.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
-    # Despite its name, this is how long one attempt to connect may take.
-    ("grpc.min_reconnect_backoff_ms", 3000),
-    # Without pings, a watch would wait for ever on a connection whose other end has vanished.
-    ("grpc.keepalive_time_ms", 15_000),
-    ("grpc.keepalive_timeout_ms", 10_000),
-    ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
+# What follows one of gRPC's own schemes is gRPC's to judge.
+_GRPC_SCHEME = re.compile(r"(unix|unix-abstract|vsock|ipv4|ipv6):.|(dns|xds):/.")
+_HOST_PORT = re.compile(r"(?:\[[^\]\s]+\]|[^\s:/@\[\]]+)(?::([0-9]{1,5}))?")
 
 
 class Endpoints:
     """The targets, the one in use, and the credentials."""
 
     def __init__(
-        self, target: str | Iterable[str], api_key: str | None, namespace: str | None, tls: bool | TLS | None
+        self,
+        target: str | Iterable[str],
+        api_key: str | None,
+        namespace: str | None,
+        tls: bool | TLS | None,
+        timeout: float,
     ) -> None:
         listed = target.split(",") if isinstance(target, str) else check.listed("target", target)
-        self.targets = [_address(entry) for entry in listed]
+        self.targets = [_address(entry, bool(tls)) for entry in listed]
         if not self.targets:
             raise invalid("target", "must name at least one server")
         self.current = 0
@@ -54,7 +57,7 @@ class Endpoints:
             raise check.wrong_type("tls", "True, False or a workmem.TLS", tls)
         settings = TLS() if tls is True else tls
         self.credentials = settings.credentials() if settings else None
-        self.options = _CHANNEL_OPTIONS
+        self.options = _CHANNEL_OPTIONS + _patience(len(self.targets), timeout)
         if settings and settings.server_name is not None:
             name = check.required_name("tls.server_name", settings.server_name)
             self.options += (("grpc.ssl_target_name_override", name),)
@@ -72,11 +75,31 @@ class Endpoints:
         return error
 
 
-def _address(entry: object) -> str:
+def _patience(targets: int, timeout: float) -> tuple[tuple[str, int], ...]:
+    """How long a target may be silent. With another to go to, short enough to leave a call time for it."""
+    connect, quiet, answer = 3000, 15_000, 10_000
+    if targets > 1:
+        connect = quiet = answer = round(min(max(timeout / 4, 1), 3) * 1000)
+    return (
+        # Despite its name, this is how long one attempt to connect may take.
+        ("grpc.min_reconnect_backoff_ms", connect),
+        # Without pings, a watch would wait for ever on a connection whose other end has vanished.
+        ("grpc.keepalive_time_ms", quiet),
+        ("grpc.keepalive_timeout_ms", answer),
+        ("grpc.http2.ping_timeout_ms", answer),
+    )
+
+
+def _address(entry: object, tls: bool) -> str:
     address = check.name("target", entry).strip()
-    if not address or not address.isprintable() or address.startswith(("http://", "https://", "grpc://")):
-        raise invalid("target", f"must be HOST:PORT, or several with commas between, not {address!r}")
-    return address
+    if address.isprintable():
+        match = _HOST_PORT.fullmatch(address)
+        # With no port gRPC takes 443, which is meant only with TLS.
+        if _GRPC_SCHEME.match(address) or (match and (0 < int(match[1]) < 65536 if match[1] else tls)):
+            return address
+    # A store's URL, given here by mistake, may hold a password.
+    shown = "...@" + address.rpartition("@")[2] if "@" in address else address
+    raise invalid("target", f"must be HOST:PORT, or several with commas between, not {shown!r}")
 
 
 def _bounded(field: str, value: str) -> str:
