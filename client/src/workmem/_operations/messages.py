@@ -103,6 +103,7 @@ def compact(
     Leading system messages and later messages stay. Raises ConflictError if that message is gone.
     """
     request = call.write(request_id).compact_messages
+    request.full_reply = True
     request.through = check.integer("through", through)
     if isinstance(summary, str):
         request.summary = check.text("summary", summary)

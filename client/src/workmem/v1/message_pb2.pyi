@@ -50,7 +50,8 @@ class AddMessagesRequest(google.protobuf.message.Message):
     """Write only if this is the last message's sequence. 0: only if there is none."""
     full_reply: builtins.bool
     """By default, items past the first 3 MiB of the response come back with
-    payload_omitted, so that the response fits a 4 MB receive limit.
+    payload_omitted, so that the response fits a 4 MB receive limit. Of those,
+    rely only on id, sequence and revision.
     """
     @property
     def write_options(self) -> workmem.v1.policy_pb2.WriteOptions: ...
@@ -313,6 +314,7 @@ class CompactMessagesRequest(google.protobuf.message.Message):
     THROUGH_FIELD_NUMBER: builtins.int
     SUMMARY_FIELD_NUMBER: builtins.int
     SUMMARY_MESSAGES_JSON_FIELD_NUMBER: builtins.int
+    FULL_REPLY_FIELD_NUMBER: builtins.int
     conversation_id: builtins.str
     """Any text of 1 to 256 bytes. Leave it empty inside a transaction."""
     request_id: builtins.str
@@ -323,6 +325,8 @@ class CompactMessagesRequest(google.protobuf.message.Message):
     """
     summary: builtins.str
     """The summary as text, stored as one user message. Set this or the next field."""
+    full_reply: builtins.bool
+    """As in AddMessagesRequest."""
     @property
     def write_options(self) -> workmem.v1.policy_pb2.WriteOptions: ...
     @property
@@ -338,9 +342,10 @@ class CompactMessagesRequest(google.protobuf.message.Message):
         through: builtins.int = ...,
         summary: builtins.str = ...,
         summary_messages_json: collections.abc.Iterable[builtins.str] | None = ...,
+        full_reply: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["write_options", b"write_options"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["conversation_id", b"conversation_id", "request_id", b"request_id", "summary", b"summary", "summary_messages_json", b"summary_messages_json", "through", b"through", "write_options", b"write_options"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["conversation_id", b"conversation_id", "full_reply", b"full_reply", "request_id", b"request_id", "summary", b"summary", "summary_messages_json", b"summary_messages_json", "through", b"through", "write_options", b"write_options"]) -> None: ...
 
 Global___CompactMessagesRequest: typing_extensions.TypeAlias = CompactMessagesRequest
 
