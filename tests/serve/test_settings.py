@@ -46,6 +46,12 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
     assert load_settings({}, {}, config) == Settings(max_items=3, max_turns=2, ttl=600, max_memory=2**31)
 
 
+def test_words_take_any_case_and_sizes_the_units_of_kubernetes():
+    variables = {"WORKMEM_LOG_LEVEL": "DEBUG", "WORKMEM_EVICTION": "Attention", "WORKMEM_MAX_MEMORY": "2Gi"}
+    expected = Settings(log_level="debug", eviction="attention", max_memory=2**31)
+    assert load_settings({}, variables, None) == expected
+
+
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
@@ -72,6 +78,7 @@ def test_a_bad_flag_is_named(arguments, expected):
     ("text", "expected"),
     [
         (b"max_itms = 3", "'max_itms': is not a setting; did you mean max_items?"),
+        (b"max_items = 3\nmax-items = 4", "'max_items' is given twice"),
         (b"max_items = true", "'max_items': must be a number"),
         (b"[policy]\nttl = 3", "'policy': is not a setting"),
         (b"ttl = 1\nmax_items 3", "line 2"),

@@ -38,7 +38,8 @@ def _lifetime(value: object) -> float:
 
 
 def _size(value: object) -> int:
-    text = str(value).strip()
+    # Kubernetes writes 512MiB as 512Mi.
+    text = re.sub(r"(?<=[KMGT]i)$", "B", str(value).strip())
     try:
         if not re.fullmatch(r"[\d.]+\s*[A-Za-z]*", text) or (size := _BYTES.validate_python(text)) < 1:
             raise ValueError
@@ -49,6 +50,10 @@ def _size(value: object) -> int:
 
 def _none(value: object) -> object:
     return None if isinstance(value, str) and value.strip().lower() in ("", "none") else value
+
+
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
 
 
 def _path(value: object) -> object:
@@ -101,6 +106,7 @@ HostPort = Annotated[str, AfterValidator(_address)]
 ApiKeys = Annotated[tuple[str, ...], BeforeValidator(split_entries)]
 File = Annotated[str | None, Field(min_length=1), BeforeValidator(_path)]
 OR_NONE = BeforeValidator(_none)
+ANY_CASE = BeforeValidator(_word)
 
 _POLICY, _LIMITS = Policy(), Limits()
 
@@ -140,10 +146,12 @@ class Settings(BaseModel):
     tls_cert: File = setting(None, "Serve TLS with this PEM certificate chain.")
     tls_key: File = setting(None, "The PEM private key of tls_cert.", repr=False)
     tls_client_ca: File = setting(None, "Mutual TLS: admit only clients certified by these PEM authorities.")
-    log_level: Literal["debug", "info", "warning", "error"] = setting(
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], ANY_CASE] = setting(
         "info", '"debug", "info", "warning" or "error".'
     )
-    log_format: Literal["text", "json"] = setting("text", '"text", or "json" for one object a line.')
+    log_format: Annotated[Literal["text", "json"], ANY_CASE] = setting(
+        "text", '"text", or "json" for one object a line.'
+    )
 
     max_items: Positive = setting(_POLICY.max_items, "Default policy: most notes.")
     max_tokens: Annotated[Positive | None, OR_NONE] = setting(
@@ -157,7 +165,9 @@ class Settings(BaseModel):
     idle_ttl: Lifetime = setting(
         _POLICY.idle_ttl / SECOND, 'Default policy: lifetime after the last write, or "never".'
     )
-    eviction: Literal["fifo", "attention"] = setting("fifo", 'Default policy: "fifo" or "attention".')
+    eviction: Annotated[Literal["fifo", "attention"], ANY_CASE] = setting(
+        "fifo", 'Default policy: "fifo" or "attention".'
+    )
     half_life: Duration = setting(
         _POLICY.half_life / SECOND, "Default policy: time in which attention halves."
     )

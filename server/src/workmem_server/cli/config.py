@@ -23,7 +23,7 @@ def flag_name(name: str) -> str:
 
 def load_settings(flags: Mapping[str, Any], environment: Mapping[str, str], config: Path | None) -> Settings:
     given = [
-        *((name.replace("-", "_"), value, f"{config}: {name!r}") for name, value in _read(config).items()),
+        *((name, value, f"{config}: {name!r}") for name, value in _read(config).items()),
         *((name, value, PREFIX + name.upper()) for name, value in _variables(environment).items()),
         *((name, value, flag_name(name)) for name, value in flags.items()),
     ]
@@ -36,11 +36,17 @@ def _read(config: Path | None) -> dict[str, Any]:
     if config is None:
         return {}
     try:
-        return tomllib.loads(decode_text(config.read_bytes()))
+        table = tomllib.loads(decode_text(config.read_bytes()))
     except OSError as error:
         raise StartupError(f"{config}: cannot be read: {error.strerror}") from None
     except ValueError as error:
         raise StartupError(f"{config}: is not valid TOML: {error}") from None
+    values: dict[str, Any] = {}
+    for key, value in table.items():
+        if (name := key.replace("-", "_")) in values:
+            raise StartupError(f"{config}: {name!r} is given twice, with - and with _")
+        values[name] = value
+    return values
 
 
 def _variables(environment: Mapping[str, str]) -> dict[str, str]:
