@@ -1,6 +1,8 @@
 """TLS and mutual TLS on both ports, with certificates from real authorities of the test's own."""
 
+import gc
 import ipaddress
+import shutil
 import ssl
 from datetime import UTC, datetime, timedelta
 
@@ -120,6 +122,35 @@ def test_mutual_tls_admits_only_valid_certificates_and_still_needs_the_key(secur
     tls = workmem.TLS(ca=pki / "ca.pem", cert=pki / "agent.pem", key=pki / "agent.key")
     with workmem.Client(server.target, tls=tls, timeout=30) as keyless, pytest.raises(workmem.AuthError):
         keyless.conversations()
+
+
+def test_renewed_files_are_used_without_a_restart_and_bad_ones_are_not(serve, pki, tmp_path, caplog):
+    def install(**files):
+        for setting, name in files.items():
+            shutil.copyfile(pki / name, tmp_path / setting)
+        return {setting: tmp_path / setting for setting in files}
+
+    def answers(ca, client, timeout=30):
+        return {grpc_answers(server, pki, ca, client, timeout), http_answers(server, pki, ca, client)}
+
+    files = install(tls_cert="server.pem", tls_key="server.key", tls_client_ca="ca.pem")
+    server = serve(api_key="a=k", http="127.0.0.1:0", reload_interval=1e-6, **files)
+    # gRPC holds its callback by a bare pointer.
+    gc.collect()
+    install(tls_cert="stranger.pem")
+    assert answers("ca", "agent") == answers("ca", "agent") == {True}
+    assert caplog.text.count("tls_key: is not the key of") == 2
+    (tmp_path / "tls_key").unlink()
+    assert answers("ca", "agent") == {True}
+
+    tls = workmem.TLS(ca=pki / "ca.pem", cert=pki / "agent.pem", key=pki / "agent.key")
+    with workmem.Client(server.target, "k", tls=tls, timeout=30) as earlier:
+        assert earlier.health()
+        install(tls_key="stranger.key", tls_client_ca="other-ca.pem")
+        assert answers("other-ca", "stranger") == {True}
+        for ca, client in ("ca", "stranger"), ("other-ca", "agent"), ("other-ca", None):
+            assert answers(ca, client, timeout=0.3) == {False}
+        assert earlier.conversations() == ["c"]
 
 
 def test_files_saved_on_windows_work(secured, pki):
