@@ -1,5 +1,7 @@
 """The rules of ImportConversation, which `workmem import` and `restore` share."""
 
+import asyncio
+import json
 import queue
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -12,6 +14,8 @@ from tests.support.furnished import furnish
 from workmem.v1.service_pb2_grpc import WorkmemServiceStub
 from workmem.v1.snapshot_pb2 import ImportConversationRequest, ImportStart
 from workmem_server import ManualClock
+from workmem_server.api.caller import Caller
+from workmem_server.core.errors import Failure
 
 HELLO = {"role": "user", "content": "Hello"}
 
@@ -153,6 +157,61 @@ def test_a_stream_that_ends_early_or_is_cancelled_writes_nothing(server, client)
             send(iter(waiting.get, None), timeout=0.2)
         waiting.put(None)
     assert client.conversations() == []
+
+
+def opening(name, messages, count):
+    start = ImportStart(conversation_id=name, count=count)
+    return ImportConversationRequest(start=start, messages_json=list(map(json.dumps, messages)))
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"max_conversation_bytes": 10_000, "max_request_bytes": 10_000},
+        {"max_namespace_bytes": 10_000, "max_namespace_overhead": 30_000},
+    ],
+)
+def test_unfinished_imports_are_capped_for_each_namespace(serve, limits):
+    """Both sets of limits leave room for 50,000 bytes, and each of these imports weighs 18,500."""
+    server, message = serve(**limits), {"role": "user", "content": "x" * 9000}
+
+    async def begin(namespace, name):
+        """Returns once the server has refused it, or waits for a second part, which never comes."""
+        waiting = asyncio.get_running_loop().create_future()
+
+        async def parts():
+            yield opening(name, [message], 2)
+            waiting.set_result(None)
+            await asyncio.Event().wait()
+
+        task = asyncio.create_task(server.server.dispatcher.import_conversation(Caller(namespace), parts()))
+        await asyncio.wait([task, waiting], return_when=asyncio.FIRST_COMPLETED)
+        return task
+
+    async def play():
+        first, second, third = [await begin("a", name) for name in "123"]
+        with pytest.raises(Failure, match="imports hold too much at once"):
+            third.result()
+        neighbour = await begin("b", "1")
+        first.cancel()
+        await asyncio.wait([first])
+        going_on = [second, neighbour, await begin("a", "3")]
+        assert all(task.cancel() for task in going_on)
+        await asyncio.wait(going_on)
+
+    server.run(play())
+
+
+@pytest.mark.parametrize("cap", ["max_namespace_bytes", "max_namespace_overhead"])
+def test_an_import_past_its_namespaces_cap_is_refused_before_its_stream_ends(serve, cap):
+    server = serve(**{cap: 5000})
+
+    async def parts():
+        yield opening("c-1", [HELLO] * 200, 1_000_000)
+        raise AssertionError("the server asked for more")
+
+    with pytest.raises(Failure, match=cap):
+        server.run(server.server.dispatcher.import_conversation(Caller(), parts()))
 
 
 async def test_the_async_client_learns_why_a_long_stream_was_refused(serve):

@@ -1,7 +1,8 @@
 """ImportConversation: from a stream of parts to one transaction."""
 
+import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,8 +14,8 @@ from workmem_server.api.caller import Caller
 from workmem_server.core import drafts
 from workmem_server.core.context import parse_patch
 from workmem_server.core.errors import Failure, invalid, over_limit, unavailable
-from workmem_server.core.item import Lane, Payload
-from workmem_server.core.limits import MAX_REQUEST_ID_BYTES, check_text
+from workmem_server.core.item import ITEM_OVERHEAD, Lane, Payload
+from workmem_server.core.limits import MAX_REQUEST_ID_BYTES, Limits, check_text
 from workmem_server.core.operations.restore import Restore, Snapshot
 from workmem_server.core.paging import wire_size
 from workmem_server.core.rules import Rules
@@ -24,6 +25,8 @@ from workmem_server.engine.engine import Engine
 
 _PAYLOADS = {"content": Payload.TEXT, "value_json": Payload.JSON, "value_bytes": Payload.BYTES}
 _YEAR_10000 = 253_402_300_800
+# How many entries of a part are checked before other callers get a turn.
+_TURN = 256
 
 
 class Imports:
@@ -41,78 +44,117 @@ class Imports:
         part = await anext(parts, None)
         if part is None or not part.HasField("start"):
             raise invalid("start", "is required in the first part")
-        rules, namespace = self._engine.rules, caller.namespace
         address = address_of(caller, part.start.conversation_id)
-        staged, held = _Staged(part.start, rules), 0
+        staged, namespace = _Staged(part.start, self._engine.rules), caller.namespace
         try:
-            while part is not None:
-                staged.add(part)
-                self._held[namespace] += staged.weight - held
-                held = staged.weight
-                if self._held[namespace] > rules.limits.max_response_bytes:
-                    raise unavailable(
-                        "this namespace's imports hold too much at once", may_have_applied=False
-                    )
-                part = await anext(parts, None)
-                if part is not None and part.HasField("start"):
-                    raise invalid("start", "belongs in the first part only")
-            [result] = (await self._engine.transact(address, staged.finished())).results
+            await self._receive(staged, namespace, part, parts)
+            [result] = (await self._engine.transact(address, staged.transaction)).results
         finally:
-            self._held -= Counter({namespace: held})
+            self._held -= Counter({namespace: staged.held})
         return wire.ImportConversationResponse(
             count=result.count, expired=result.expired, kept_ids=result.kept_ids, raised=result.raised
         )
+
+    async def _receive(
+        self,
+        staged: "_Staged",
+        namespace: str,
+        first: wire.ImportConversationRequest,
+        parts: AsyncIterator[wire.ImportConversationRequest],
+    ) -> None:
+        part: wire.ImportConversationRequest | None = first
+        try:
+            while part is not None:
+                for count, entry in enumerate(staged.entries(part), 1):
+                    staged.add(entry)
+                    if count % _TURN == 0:
+                        self._hold(staged, namespace)
+                        await asyncio.sleep(0)
+                self._hold(staged, namespace)
+                part = await anext(parts, None)
+                if part is not None and part.HasField("start"):
+                    raise invalid("start", "belongs in the first part only")
+            staged.check_whole()
+        except BaseException:
+            # The traceback would keep them, uncounted, while the rest of the stream is drained.
+            staged.drafts.clear()
+            raise
+
+    def _hold(self, staged: "_Staged", namespace: str) -> None:
+        self._held[namespace] += staged.weight - staged.held
+        staged.held = staged.weight
+        # A lone import is bounded by the limits on what it would store, whose errors name them.
+        if self._held[namespace] > max(staged.held, _most_held(self._engine.rules.limits)):
+            raise unavailable("this namespace's imports hold too much at once", may_have_applied=False)
+
+
+def _most_held(limits: Limits) -> int:
+    """The weight of the largest import that could succeed."""
+    if limits.max_namespace_bytes is None or limits.max_namespace_overhead is None:
+        return limits.max_response_bytes
+    return min(limits.max_response_bytes, 2 * limits.max_namespace_bytes + limits.max_namespace_overhead)
 
 
 class _Staged:
     def __init__(self, start: wire.ImportStart, rules: Rules) -> None:
         self._rules, self._count = rules, decode.not_negative("count", start.count)
-        self._drafts: list[drafts.Draft] = []
+        self.drafts: list[drafts.Draft] = []
         self._size = 0
-        # As an export counts it, so that whatever could be exported can be imported.
-        self.weight = 0
         self._snapshot = _read_snapshot(start.snapshot) if start.HasField("snapshot") else None
         text = start.snapshot.context_json
         context = parse_patch(text, frozenset(), True, "", rules.limits, "context") if text else None
-        self._transaction = Transaction(
-            [Restore(self._snapshot, context, self._drafts, start.replace, start.shift_times)],
+        # As an export counts it, so that whatever could be exported can be imported.
+        self.weight = len(text)
+        # How much of the weight has been charged to the namespace.
+        self.held = 0
+        self.transaction = Transaction(
+            [Restore(self._snapshot, context, self.drafts, start.replace, start.shift_times)],
             check_text("request_id", start.request_id, MAX_REQUEST_ID_BYTES, may_be_empty=True),
             decode.policy(start.write_options.initial_policy),
             start.write_options.fencing_token,
         )
 
-    def add(self, part: wire.ImportConversationRequest) -> None:
+    def entries(self, part: wire.ImportConversationRequest) -> Sequence[wire.SnapshotItem | str]:
         if part.items if self._snapshot is None else part.messages_json:
             raise invalid("items", "come with a snapshot, and messages_json without one")
-        for entry in part.items or part.messages_json:
-            try:
-                if isinstance(entry, str):
-                    draft = drafts.message_draft("message", entry, None, drafts.NO_OPTIONS, self._rules)
-                else:
-                    after = self._drafts[-1].item.sequence if self._drafts else 0
-                    draft = _read_item(entry, after, self._rules)
-            except Failure as failure:
-                failure.details["index"] = str(len(self._drafts))
-                raise
-            self._drafts.append(draft)
-            self._size += draft.item.size
-            self.weight += wire_size(draft.item)
-            self._check_limits()
+        return part.items or part.messages_json
+
+    def add(self, entry: wire.SnapshotItem | str) -> None:
+        try:
+            if isinstance(entry, str):
+                draft = drafts.message_draft("message", entry, None, drafts.NO_OPTIONS, self._rules)
+            else:
+                after = self.drafts[-1].item.sequence if self.drafts else 0
+                draft = _read_item(entry, after, self._rules)
+        except Failure as failure:
+            failure.details["index"] = str(len(self.drafts))
+            raise
+        self.drafts.append(draft)
+        self._size += draft.item.size
+        self.weight += wire_size(draft.item)
+        self._check_limits()
 
     def _check_limits(self) -> None:
         limits = self._rules.limits
         if self._size > limits.max_conversation_bytes:
             what = f"would be {self._size:,} bytes or more"
             raise over_limit("conversation", what, "max_conversation_bytes", limits.max_conversation_bytes)
+        # The commit checks these too, but only after it has held up every other tenant to build the change.
+        if (maximum := limits.max_namespace_bytes) is not None and self._size > maximum:
+            what = f"would hold {self._size:,} bytes or more"
+            raise over_limit("namespace", what, "max_namespace_bytes", maximum)
+        overhead = ITEM_OVERHEAD * len(self.drafts)
+        if (maximum := limits.max_namespace_overhead) is not None and overhead > maximum:
+            what = f"would keep {overhead:,} bytes or more of records of its items"
+            raise over_limit("namespace", what, "max_namespace_overhead", maximum)
         if self.weight > limits.max_response_bytes:
-            what = f"its {len(self._drafts):,} items or more would take {self.weight:,} bytes to read back"
+            what = f"its {len(self.drafts):,} items or more would take {self.weight:,} bytes to read back"
             limit = "4 x max_conversation_bytes + max_request_bytes"
             raise over_limit("conversation", what, limit, limits.max_response_bytes)
 
-    def finished(self) -> Transaction:
-        if len(self._drafts) != self._count:
-            raise invalid("count", f"is {self._count:,}, but the stream held {len(self._drafts):,}")
-        return self._transaction
+    def check_whole(self) -> None:
+        if len(self.drafts) != self._count:
+            raise invalid("count", f"is {self._count:,}, but the stream held {len(self.drafts):,}")
 
 
 def _read_snapshot(head: wire.Snapshot) -> Snapshot:
