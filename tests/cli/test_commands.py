@@ -8,6 +8,7 @@ import pytest
 import workmem
 from tests.access.test_tls import pki  # noqa: F401
 from tests.support.furnished import furnish
+from workmem_server.cli.main import COMMANDS
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b1m\r\u202e[bold]x[/bold] :smile:"
 ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
@@ -156,6 +157,15 @@ def test_exit_codes(cli, chat):
     ):
         cli(*arguments, code=2)
     assert cli.json("ls") == []
+
+
+def test_help_has_sections_and_a_mistake_gets_a_hint(cli):
+    listed = re.findall(r"^  ([a-z]+)  ", cli("--help").stdout, re.MULTILINE)
+    assert listed == list(COMMANDS)
+    own, connection = cli("import", "--help").stdout.split("\nConnection:\n")
+    assert "--replace" in own and "--help" in own and "--target" not in own and "--tls-ca" in connection
+    assert "Did you mean 'import'?" in cli("improt", code=2).stderr
+    assert "options go after its name" in cli("--target", cli.target, "ls", code=2).stderr
 
 
 def test_health_and_a_server_that_has_stopped(cli, elsewhere):

@@ -121,6 +121,10 @@ def test_a_bad_line_is_named_and_nothing_is_half_written(serve, command, connect
         (good + b'{"text": "Hi"}', 'line 4: expected another message, as on line 3; a message has a "role"'),
         (good + lines({"role": "user", "content": "x" * 1000}).encode(), "line 4: 'c' was not imported"),
         (lines(*({"role": "user", "session_id": n} for n in "aab")), 'line 3: has another "session_id"'),
+        (
+            lines(MESSAGES[0], *({"role": "user", "session_id": n} for n in "ab")),
+            'line 3: has another "session_id" than line 2',
+        ),
         (lines({"messages": [*MESSAGES, "Hi"]}), "line 1: message 4 is not one"),
         (lines({"turns": []}), "line 1: expected a message"),
         ("\n" + lines(MESSAGES)[:-2], "line 2: the list that starts here never ends"),
@@ -157,6 +161,7 @@ def test_a_damaged_or_newer_export_is_refused(cli, client):
         ("\n".join(rows[:5] + rows[6:]), "line 16: expected an item, after 12 of the 13"),
         ("\n".join(rows[:2] + rows[-2:]), "lines are missing"),
         (EXPORT.replace('"hidden"', '"hiden"'), "line 14: 'hiden' is not a key"),
+        (EXPORT.replace('"half_life"', '"halflife"'), "line 3: 'trip' was not imported: halflife"),
         (EXPORT.replace('"tokens":77', '"tokens":"77"'), "line 14: Expected `int`"),
         (
             EXPORT.replace('"importance":0.9', '"importance":9'),

@@ -90,6 +90,17 @@ def test_a_table_fits_the_terminal_and_holds_only_text(server, chat):
     assert cell_len(row) == 80 and row.endswith("…")
 
 
+def test_a_terminal_is_told_why_a_command_waits(server):
+    server.run(server.server.stop())
+    ours, theirs = pty.openpty()
+    with start(server, "ls", stderr=theirs) as process, open(ours, "rb") as screen:
+        os.close(theirs)
+        said = screen.readline().decode()
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    assert said.startswith(f"No answer yet from {server.target}; trying for up to 1m.")
+
+
 def test_import_draws_a_bar_with_remarks_above_it(server, tmp_path):
     (path := tmp_path / "[red]long.jsonl").write_text('{"role": "user", "content": "Hi"}\n' * 1001)
     screen = on_a_terminal(server, "import", path)

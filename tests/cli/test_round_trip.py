@@ -1,7 +1,8 @@
 """Export and import lose nothing, from and to every store."""
 
 import json
-from dataclasses import replace
+import re
+from dataclasses import fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,7 +10,11 @@ import pytest
 
 import workmem
 from tests.support.furnished import furnish
+from workmem import Snapshot, SnapshotItem
 from workmem_server import ManualClock
+from workmem_server.core.conversation import Header
+from workmem_server.core.item import Item
+from workmem_server.core.policy import Policy
 
 # Made by workmem 0.1.0. Never change it: every release must import it whole.
 VERSION_1 = Path(__file__).parent / "data/export-v1.jsonl"
@@ -91,6 +96,33 @@ def test_the_first_format_version_imports_whole(serve, command, connect):
     forever = client.conversation("kept/for ever").snapshot()
     never = {"ttl": workmem.NEVER, "idle_ttl": workmem.NEVER, "promote_threshold": None, "sliding_ttl": True}
     assert (forever.policy, forever.idle_at) == (never, None)
+
+
+def test_the_format_accounts_for_all_that_is_stored():
+    """A new stored field fails this until it is exported, or is named here as derived or left behind."""
+    item, conversation = ({each.name for each in fields(kind)} for kind in (SnapshotItem, Snapshot))
+    renamed = {
+        "lane": "pinned",
+        "value": "value_bytes",
+        "message": "message_json",
+        "metadata": "metadata_json",
+        "queued": "consolidation_candidate",
+        "overrides": "policy",
+        "time": "taken_at",
+    }
+
+    def missing(stored, exported):
+        return {renamed.get(name, name) for name in stored.__struct_fields__} - exported
+
+    assert missing(Item, item) == {"revision", "kind", "shape", "size"}
+    derived, totals = {"exists", "idle", "summary_sequence"}, {"stored", "expired", "evicted", "promoted"}
+    assert missing(Header, conversation) == derived | totals | {"promotions_dropped", "lock", "waiters"}
+    policy = {each.name for each in fields(workmem.Policy)}
+    assert missing(Policy, policy) == set()
+
+    page = (Path(__file__).parents[2] / "docs/cli.md").read_text(encoding="utf-8")
+    documented = set(re.findall(r"`(\w+)`", page.partition("### The export format")[2]))
+    assert (item | conversation | policy) - documented == set()
 
 
 def test_more_than_a_request_holds_moves_in_one_commit(serve, elsewhere, command, connect):

@@ -2,14 +2,21 @@
 
 import functools
 import os
-from collections.abc import Callable
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 import workmem
 from workmem_server.cli.arguments import duration
-from workmem_server.cli.output import one_line
+from workmem_server.cli.output import one_line, remark, span
+from workmem_server.cli.sections import Sectioned
+
+# In seconds: how long a command runs before it asks whether the server is there, and how long it asks.
+_PATIENCE = 1.0
 
 
 class Failed(click.ClickException):
@@ -75,6 +82,34 @@ def connect(given: dict[str, Any]) -> workmem.Client:
         raise click.UsageError(one_line(str(error))) from None
 
 
+@contextmanager
+def _explaining_a_wait(given: dict[str, Any]) -> Iterator[None]:
+    """The SDK tries until its timeout, which on a terminal looks like a hang if no server is running."""
+
+    def ask() -> None:
+        try:
+            with connect({**given, "timeout": _PATIENCE}) as client:
+                client.health()
+        except workmem.UnavailableError:
+            remark(
+                f"No answer yet from {given['target']}; trying for up to {span(given['timeout'])}. "
+                "Is `workmem serve` running there?"
+            )
+        except workmem.WorkmemError:
+            pass  # It has answered.
+
+    if not sys.stderr.isatty() or given["timeout"] <= 3 * _PATIENCE:
+        yield
+        return
+    timer = threading.Timer(_PATIENCE, ask)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+
+
 def client_command(
     name: str | None = None, timeout: float = 10
 ) -> Callable[[Callable[..., None]], click.Command]:
@@ -84,7 +119,7 @@ def client_command(
         @functools.wraps(function)
         def run(**given: Any) -> None:
             try:
-                with connect(given) as client:
+                with _explaining_a_wait(dict(given)), connect(given) as client:
                     function(client, **given)
             except workmem.UnavailableError as error:
                 raise NoAnswer(str(error)) from None
@@ -96,7 +131,7 @@ def client_command(
                 place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
                 raise Failed(f"{place}{error.strerror or error}") from None
 
-        command = click.command(name)(run)
+        command = click.command(name, cls=Sectioned, sections={"target": "Connection"})(run)
         command.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."))
         command.params.extend(connection_options(timeout))
         return command

@@ -1,5 +1,6 @@
 """The entry point of the `workmem` command."""
 
+import difflib
 import os
 import sys
 from importlib import import_module
@@ -16,17 +17,26 @@ COMMANDS = {
     "demo": ("demo:demo", "Play a short conversation on a server of its own."),
     "ls": ("reading:ls", "List the conversations."),
     "show": ("reading:show", "Show a conversation, or one of its items."),
-    "add": ("writing:add", "Store a note, a value or a message."),
     "search": ("reading:search", "Find items in a conversation."),
-    "context": ("writing:context", "Print or change a conversation's context."),
     "prompt": ("reading:prompt", "Show the prompt for a query and a budget."),
     "watch": ("watch:watch", "Print events as they happen."),
+    "stats": ("status:stats", "Count what a namespace or a conversation holds."),
+    "health": ("status:health", "Ask whether the server is serving."),
+    "add": ("writing:add", "Store a note, a value or a message."),
+    "context": ("writing:context", "Print or change a conversation's context."),
     "clear": ("writing:clear", "Remove a conversation's items and context."),
     "export": ("exporting:export", "Write conversations to a file."),
     "import": ("importing:import_", "Read an export or a chat transcript."),
-    "stats": ("status:stats", "Count what a namespace or a conversation holds."),
-    "health": ("status:health", "Ask whether the server is serving."),
     "mcp": ("mcp:mcp", "Give an assistant memory tools, over MCP."),
+}
+
+# The heading in the help that starts at each of these commands.
+_HEADINGS = {
+    "serve": "Run a server",
+    "ls": "Look at a running server",
+    "add": "Change what it holds",
+    "export": "Back up and move",
+    "mcp": "Connect an assistant",
 }
 
 # What a shell reports for a program that SIGINT or SIGPIPE ended.
@@ -45,8 +55,29 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+        heading, rows, width = "", dict[str, list[tuple[str, str]]](), max(map(len, COMMANDS))
+        for name, (_, summary) in COMMANDS.items():
+            heading = _HEADINGS.get(name, heading)
+            rows.setdefault(heading, []).append((name.ljust(width), summary))
+        for heading, listed in rows.items():
+            with formatter.section(heading):
+                formatter.write_dl(listed)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            error.message += " A command's options go after its name."
+            raise
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        # click's own suggestions come only from commands that have been loaded.
+        if args[0] not in COMMANDS and not ctx.resilient_parsing:
+            for guess in difflib.get_close_matches(args[0], COMMANDS, 1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {guess!r}?")
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -60,7 +91,9 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+    cls=_Commands,
+    epilog="Start with `workmem demo`. `workmem COMMAND --help` lists a command's options.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="workmem")
 def main() -> None:

@@ -49,14 +49,18 @@ def _why(data: object) -> str:
 
 
 def _from_loose(loose: list[Value]) -> Parcel:
-    first = loose[0]
-    for value in loose:
-        for key in _GROUP_KEYS:
-            if key in first.data and value.data.get(key, first.data[key]) != first.data[key]:
+    conversation_id = None
+    for key in _GROUP_KEYS:
+        # A log may begin with a message that names no conversation, such as the system prompt.
+        naming = [value for value in loose if value.data.get(key) is not None]
+        for value in naming:
+            if value.data[key] != naming[0].data[key]:
                 advice = 'give each conversation as one object, with "id" and "messages"'
-                raise BadLine(value.line, f'has another "{key}" than line {first.line}; {advice}')
+                raise BadLine(value.line, f'has another "{key}" than line {naming[0].line}; {advice}')
+        if naming and conversation_id is None:
+            conversation_id = _id_in(naming[0], (key,))
     messages, places = [value.data for value in loose], [f"line {value.line}" for value in loose]
-    return Parcel(_id_in(first, _GROUP_KEYS), messages, first.line, places)
+    return Parcel(conversation_id, messages, loose[0].line, places)
 
 
 def _from_whole(value: Value) -> Parcel:
