@@ -296,6 +296,7 @@ def test_a_malformed_request_is_400_and_its_key_is_not_logged(strict, caplog):
         connection.sendall(head(0, "Authorization: Bearer top-secret\x01\r\n"))
         assert answer_on(connection)[0] == 400
     assert "Dropped an HTTP request" in caplog.text and "top-secret" not in caplog.text
+    assert {record.levelname for record in caplog.records if "Dropped" in record.message} == {"DEBUG"}
 
 
 def test_one_connection_serves_many_requests(http):

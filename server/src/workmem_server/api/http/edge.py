@@ -8,6 +8,7 @@ from http import HTTPStatus
 from typing import Any
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from workmem_server.api.access import Access
 from workmem_server.api.caller import NAMESPACE_HEADER, Caller
@@ -36,6 +37,10 @@ def _without_request_text(record: logging.LogRecord) -> bool:
     """aiohttp's parser quotes the line that it could not read, which may hold a key."""
     if record.exc_info and (kind := record.exc_info[0]):
         record.msg, record.args, record.exc_info = "Dropped an HTTP request: %s", (kind.__name__,), None
+        # The caller's mistake, such as gRPC or TLS to this port. As an error, anyone could fill the log.
+        if issubclass(kind, HttpProcessingError):
+            record.levelno, record.levelname = logging.DEBUG, "DEBUG"
+            return log.isEnabledFor(logging.DEBUG)
     return True
 
 

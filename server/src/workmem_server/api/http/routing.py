@@ -76,7 +76,8 @@ def read_parameters(route: Route, request: web.BaseRequest) -> dict[str, str]:
             found[part[1:-1]] = _utf8(part[1:-1], unquote(segment, errors="surrogateescape"))
     for name, value in parse_qsl(url.raw_query_string, keep_blank_values=True, errors="surrogateescape"):
         if name not in route.query or name in found:
-            raise invalid("query", f"may hold only {', '.join(route.query) or 'nothing'}, each at most once")
+            allowed = f"may hold only {', '.join(route.query)}, each at most once"
+            raise invalid("query", allowed if route.query else "must be empty on this route")
         found[name] = _utf8(name, value)
     return found
 

@@ -30,11 +30,18 @@ function tiles({ stats, queue_depth: queued }) {
     held: size(stats.bytes),
     evicted: number(stats.evicted),
     expired: number(stats.expired),
-    "queued for hand-over": number(queued),
+    "to hand over": number(queued),
   };
   const tile = ([name, value]) => el("div.card", el("b", value), name);
   return [figures, () => el("div.tiles", Object.entries(figures).map(tile))];
 }
+
+const CHOOSE = "Choose a conversation to see what it holds.";
+const firstStep = () => [
+  "This namespace holds nothing now. A conversation appears at its first write, such as ",
+  el("code", 'workmem add c-42 "Allergic to nuts" --ttl 20s'),
+  ".",
+];
 
 function drawList() {
   const { conversation_ids: ids, prefix } = listed;
@@ -47,8 +54,9 @@ function drawList() {
   byId("previous").disabled = tokens.length === 1;
   byId("next").disabled = !listed.next_page_token;
   byId("pager").hidden = byId("previous").disabled && byId("next").disabled;
-  const hint = `Choose a conversation to see what it holds. Events are kept for up to ${duration(listed.event_retention)}.`;
-  sync(totals, [[hint, () => el("p.summary", hint)], tiles(listed)]);
+  const empty = listed.stats.conversations === "0";
+  const kept = ` Events are kept for up to ${duration(listed.event_retention)}.`;
+  sync(totals, [[[empty, kept], () => el("p.summary", empty ? firstStep() : CHOOSE, kept)], tiles(listed)]);
 }
 
 async function readList(signal) {
