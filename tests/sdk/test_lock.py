@@ -96,3 +96,17 @@ async def test_cancelling_a_task_frees_the_lock_or_its_place(relay, space, until
         if when == "holding":
             async with chat.lock(wait=0) as held:
                 assert await held.add("a")
+
+
+async def test_a_cancellation_that_also_hits_the_release_still_frees_the_lock(target, space):
+    async with workmem.AsyncClient(target, namespace=space, timeout=30) as client:
+        chat = client.conversation("c")
+
+        async def turn():
+            async with chat.lock(ttl=600):
+                asyncio.current_task().cancel()  # It arrives at the next await, which is the release.
+
+        with pytest.raises(asyncio.CancelledError):
+            await asyncio.create_task(turn())
+        async with chat.lock(wait=20) as held:
+            assert await held.add("a")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import math
 from time import monotonic
@@ -92,6 +93,14 @@ class Lease:
     def release(self) -> Flow[None]:
         """Give up the lease or the place in line. If that fails, it runs out by itself."""
         self._released.set()
+        try:
+            yield from self._send_release()
+        except asyncio.CancelledError:
+            # It came as the turn ended, or from anyio, which cancels every await of a task that is unwinding.
+            self._transport.spawn(self._send_release(), "workmem-unlock")
+            raise
+
+    def _send_release(self) -> Flow[None]:
         request = lock_pb2.ReleaseLockRequest(conversation_id=self._conversation_id, holder=self._holder)
         try:
             yield from self._transport.rpc(
