@@ -42,8 +42,28 @@ def test_a_failing_entry_is_logged_kept_and_blocks_no_other(dial, timed, clock, 
     assert waiting(client) == ["bad"]
 
 
-def test_leases_are_renewed_while_the_handler_works(timed, clock, until):
-    with Relay(timed) as relay, workmem.Client(relay.target) as client, workmem.Client(timed) as rival:
+def test_an_entry_that_kills_its_consumer_does_not_keep_its_batch_waiting(timed, clock):
+    class Killed(BaseException):
+        pass
+
+    def handler(claim):
+        if claim.item.content == "fatal":
+            raise Killed
+
+    with workmem.Client(timed) as client:
+        queue(client, "fatal", "a", "b", "c")
+        for _ in range(60):  # Each of the others has an even chance in a round.
+            with pytest.raises(Killed):
+                client.consolidate(handler)
+            clock.advance(31)
+            if len(waiting(client)) == 1:
+                break
+        assert waiting(client) == ["fatal"]
+
+
+def test_leases_are_renewed_while_the_handler_blocks(dial, timed, space, clock, until):
+    with Relay(timed) as relay, workmem.Client(timed, namespace=space) as rival:
+        client = dial(relay.target)
         queue(client, "a")
         stolen = []
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Callable
+from contextlib import closing
 from typing import Protocol
 
 from workmem import _arguments as check
 from workmem._methods import Flow
 from workmem._transport.base import Transport
+from workmem._transport.blocking import BlockingTransport
 from workmem.errors import UnavailableError, WorkmemError
 from workmem.results import Claim, read_claim
 from workmem.v1 import consolidation_pb2 as wire
@@ -17,6 +20,7 @@ _log = logging.getLogger("workmem")
 
 _IDS_PER_CALL = 1000
 _IDLE_PAUSE = 0.5
+_ATTEMPTS_IN_ORDER = 2
 
 
 class Stop(Protocol):
@@ -75,8 +79,8 @@ class Consumer:
         self._acknowledged = 0
 
     def run(self) -> Flow[int]:
-        finished = self._transport.signal()
-        self._transport.spawn(self._renew(finished.wait), "workmem-consolidate")
+        finished = threading.Event()
+        threading.Thread(target=self._keep, args=(finished,), name="workmem-consolidate", daemon=True).start()
         try:
             while not self._stopped():
                 try:
@@ -104,7 +108,7 @@ class Consumer:
         claims = yield from claim(self._transport, self._limit, self._lease)
         self._held.update(entry.id for entry in claims)
         fresh = [entry for entry in claims if _identity(entry) not in self._failed]
-        for entry in fresh:
+        for entry in sorted(fresh, key=_turn):
             if self._stopped():
                 break
             if entry.id in self._held:  # Otherwise its lease ran out, and someone else has it.
@@ -139,19 +143,33 @@ class Consumer:
             # It stays held to the end of the run, so that it cannot come back ahead of the others.
             self._failed.add(_identity(entry))
 
-    def _renew(self, finished: Callable[[float], object]) -> Flow[None]:
-        while not (yield finished(min(self._lease / 3, 3600))):
-            held = list(self._held)
-            for start in range(0, len(held), _IDS_PER_CALL):
-                request = wire.RenewClaimsRequest(ids=held[start : start + _IDS_PER_CALL])
-                check.write_duration(request.lease, self._lease)
+    def _keep(self, finished: threading.Event) -> None:
+        """On a thread and a connection of its own, since a handler may block the client's event loop."""
+        transport = BlockingTransport(self._transport.endpoints, self._transport.timeout, batching=False)
+        with closing(transport):
+            while not finished.wait(min(self._lease / 3, 3600)) and not self._transport.closed:
                 try:
-                    reply = yield from self._transport.rpc("RenewClaims", request, wire.RenewClaimsResponse)
+                    transport.start(lambda: self._renew(transport))
                 except WorkmemError as error:
-                    if not self._transport.closed:
+                    if not finished.is_set():
                         _log.warning("could not renew consolidation claims: %s", error)
-                    break
-                self._held.difference_update(set(request.ids) - set(reply.ids))
+
+    def _renew(self, transport: Transport) -> Flow[None]:
+        held = list(self._held)
+        for start in range(0, len(held), _IDS_PER_CALL):
+            request = wire.RenewClaimsRequest(ids=held[start : start + _IDS_PER_CALL])
+            check.write_duration(request.lease, self._lease)
+            reply = yield from transport.rpc("RenewClaims", request, wire.RenewClaimsResponse)
+            self._held.difference_update(set(request.ids) - set(reply.ids))
+
+
+def _turn(entry: Claim) -> tuple[bool, int]:
+    """Entries that keep coming back go last, in an order that changes with each attempt, as their ids do.
+
+    Otherwise one that kills its consumer would for ever come before the rest of its batch.
+    """
+    suspect = entry.attempts > _ATTEMPTS_IN_ORDER
+    return suspect, hash(entry.id) if suspect else 0
 
 
 def _identity(entry: Claim) -> tuple[str, str, int]:
