@@ -100,6 +100,20 @@ async def test_the_decorator_keeps_the_tool_as_it_was_and_notes_failures(dial, d
     ]
 
 
+async def test_a_tool_that_is_cut_short_by_a_timeout_is_noted_as_failed(dial, done, view):
+    auto = AutoMemory(dial())
+
+    @auto.tool
+    async def charge(amount):
+        await asyncio.Event().wait()
+
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0):
+            await charge(5)
+    assert await done(auto.flush(30))
+    assert [note.content for note in view.items()] == ['charge({"amount": 5}) failed: CancelledError']
+
+
 async def test_a_stalled_server_holds_up_no_tool_and_the_queue_is_bounded(dial, done, target, view):
     go = threading.Event()
     with Relay(target) as relay:

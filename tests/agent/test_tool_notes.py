@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
 from types import SimpleNamespace
+from urllib.parse import quote
 
 import pydantic
 import pytest
@@ -63,8 +64,13 @@ def test_secrets_are_masked_wherever_they_are_nested(note):
         {"text": "x" * 480 + f" https://ann:{SECRET}{'y' * 50}@host"},
         json.dumps({"password": SECRET}),
         {"IBAN": SECRET},
+        {"dateOfBirth": SECRET},
+        {"url": f"/accounts?iban={SECRET}"},
+        {"url": f"/geocode?key=hunte{'r2' * 10}"},
+        {"STRIPE_KEY": f"hunte{'r2' * 10}"},
+        {"command": f"curl -s -u ann:{SECRET} /orders"},
     ]:
-        stored = note(arguments, mask=["iban"])
+        stored = note(arguments, mask=["iban", "date_of_birth"])
         assert SECRET[:5] not in stored.content + str(stored.metadata), arguments
         assert "***" in str(stored.metadata), arguments
 
@@ -78,6 +84,40 @@ def test_a_secret_is_also_masked_where_the_result_or_the_error_repeats_it(note):
     assert "101102103" not in note({"private_key": long}, f"bad: {long}").content
 
 
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ('{"iban": "SECRET", "n": 1}', '{"iban": ***, "n": 1}'),
+        ('[{"name": "API_KEY", "value": "SECRET"}]', '[{"name": "API_KEY", "value": ***}]'),
+        ('{"token": null, "auth": true, "next": null}', '{"token": null, "auth": true, "next": null}'),
+        ("curl -H 'Cookie: a=1; sid=SECRET' /orders", "curl -H 'Cookie: ***' /orders"),
+        ("sent Authorization: ApiKey SECRET\nHost: shop", "sent Authorization: ***\nHost: shop"),
+        ("db:\n  password: two words SECRET\n  user: ann", "db:\n  password: ***\n  user: ann"),
+        ("Use password: SECRET and log in", "Use password: *** and log in"),
+        ("<a><ws:Password>SECRET</ws:Password></a>", "<a><ws:Password>***</ws:Password></a>"),
+        ("usage: login <token> [host]\nor <b>", "usage: login <token> [host]\nor <b>"),
+        ("Config(password=b'SECRET', n=1)", "Config(password=***, n=1)"),
+        ("{'password' => 'SECRET'}", "{'password' => ***}"),
+        ("Command ['db', '--password', 'SECRET'] failed", "Command ['db', '--password', ***] failed"),
+    ],
+)
+def test_a_result_that_is_text_loses_its_secrets_and_nothing_else(note, text, masked):
+    assert note({}, text.replace("SECRET", SECRET), mask=["iban"]).content == f"tool() returned {masked}"
+
+
+def test_a_repeated_secret_is_masked_however_it_was_given_or_is_spelled(note):
+    odd = f'{SECRET} "é@'
+    for arguments, echo in [
+        ({"rows": list(range(999)), "to": "Oslo", "headers": {"Authorization": f"Basic {SECRET}"}}, SECRET),
+        ({"password": SECRET.encode()}, SECRET),
+        ({"credentials": Login("ann", SECRET)}, SECRET),
+        ({"password": odd}, quote(odd)),
+        ({"password": odd}, json.dumps(odd)[1:-1]),
+    ]:
+        assert note(arguments, ValueError(f"refused {echo}")).content.endswith("refused ***"), arguments
+    assert SECRET not in note({}, {"message": f"it is now {SECRET}", "password": SECRET}).content
+
+
 def test_ordinary_arguments_are_left_alone(note):
     arguments = {
         "author": "Ann",
@@ -87,6 +127,9 @@ def test_ordinary_arguments_are_left_alone(note):
         "key": "task-management-for-teams-2",
         "url": "https://example.com:8443/a?q=1",
         "price": 1.5,
+        "issue_key": "SHOP-1042",
+        "pass": True,
+        "token": None,
         "credit_card_4421486": {"brand": "visa"},
     }
     assert note(arguments).metadata == {"arguments": arguments, "failed": False, "cut": False}

@@ -15,48 +15,54 @@ from collections import deque
 from collections.abc import Iterable, Mapping, MappingView, Set
 from contextlib import suppress
 from datetime import date, time, timedelta
-from itertools import islice
+from itertools import chain, islice
 from pathlib import PurePath
 from types import ModuleType
 from typing import Any
+from urllib.parse import quote, quote_plus
 from uuid import UUID
 
 from workmem import _arguments as check
-from workmem._secrets import MASK, is_secret_name, scrub
+from workmem._secrets import MASK, SecretNames, scrub
 
 CUT = "…"
 
 _MAX_DEPTH = 12
-_MAX_SECRETS = 50
+_MAX_SECRETS = 100
 # A shorter secret would also mask ordinary words and numbers.
 _SHORTEST_SECRET = 4
 _LONGEST_SECRET = 8192
 # Text is masked this far beyond the cut, so that a secret across the cut is still recognised.
 _MARGIN = 256
+# How many members beyond the cut are searched for secrets, which a result or an error may repeat.
+_GLANCES = 100
 _PRINTABLE = (UUID, date, time, timedelta, PurePath, numbers.Number, range)
 
 
 class Excerpts:
     """Takes the copies for one tool call. A secret met in one is masked wherever it shows in a later one."""
 
-    def __init__(self, mask_names: frozenset[str]) -> None:
+    def __init__(self, names: SecretNames) -> None:
         self.cut = False
-        self._mask_names = mask_names
+        self._names = names
         self._secrets: set[str] = set()
-        self._room = self._longest = 0
+        self._room = self._longest = self._glances = 0
 
     def of_arguments(self, arguments: object, size: int) -> Any:
         """No one text may take more than half of `size`, so that it cannot crowd out the other arguments."""
         if isinstance(arguments, str) and len(arguments) <= 65_536 and arguments.lstrip().startswith("{"):
             with suppress(ValueError, RecursionError):  # As models send them.
                 arguments = json.loads(arguments)
-        copy = self.of(arguments, size, size // 2)
-        # A secret may also be part of an argument that came before it.
-        return self.of(arguments, size, size // 2) if self._secrets else copy
+        return self.of(arguments, size, size // 2)
 
     def of(self, value: object, size: int, longest_text: int | None = None) -> Any:
         """A copy whose JSON text has about `size` characters at most."""
-        self._room, self._longest = size, longest_text or size
+        known = len(self._secrets)
+        self._room, self._longest, self._glances = size, longest_text or size, _GLANCES
+        copy = self._copy(value, 0)
+        if len(self._secrets) == known:
+            return copy
+        self._room = size  # A secret may also be part of what came before it.
         return self._copy(value, 0)
 
     def _copy(self, value: object, depth: int) -> Any:
@@ -100,16 +106,28 @@ class Excerpts:
 
     def _members(self, members: Iterable[tuple[Any, Any]], depth: int) -> dict[str, Any]:
         copy: dict[str, Any] = {}
+        members = iter(members)
         for key, value in members:
             if self._room <= 0:
                 copy[CUT] = self._cut_here()
+                self._glance(chain([(key, value)], members))
                 break
             key = key[:_MARGIN].decode("latin-1") if isinstance(key, bytes) else key
             name = str(self._copy(key, _MAX_DEPTH))
             # {"name": "API_KEY", "value": ...}, as in lists of headers and variables.
-            label = _label_in(copy) if name.lower() == "value" else key
-            copy[name] = self._mask(value) if self._is_secret(label) else self._copy(value, depth + 1)
+            secret = self._names.match(_label_in(copy) if name.lower() == "value" else key, value)
+            copy[name] = self._mask(value) if secret else self._copy(value, depth + 1)
         return copy
+
+    def _glance(self, members: Iterable[tuple[Any, Any]]) -> None:
+        for key, value in members:
+            if self._glances <= 0:
+                return
+            self._glances -= 1
+            if self._names.match(key, value):
+                self._mask(value)
+            elif isinstance(value, dict):
+                self._glance(value.items())
 
     def _elements(self, elements: Any, depth: int) -> list[Any]:
         copy: list[Any] = []
@@ -119,22 +137,28 @@ class Excerpts:
                 break
             # ("Authorization", ...) and [..., "--password", ...]
             labelled = copy and (len(elements) == 2 or str(copy[-1]).startswith("-"))
-            secret = labelled and self._is_secret(copy[-1]) and " " not in copy[-1]
+            secret = labelled and self._names.match(copy[-1], element) and " " not in copy[-1]
             copy.append(self._mask(element) if secret else self._copy(element, depth + 1))
         return copy
 
-    def _is_secret(self, name: object) -> bool:
-        return isinstance(name, str) and (name[:_MARGIN].lower() in self._mask_names or is_secret_name(name))
-
     def _mask(self, value: object, depth: int = 0) -> str:
+        if isinstance(value, bytes):
+            value = value[:_LONGEST_SECRET].decode(errors="replace")
         if isinstance(value, str):
-            secret = value[:_LONGEST_SECRET]
+            secret = check.text("text", value[:_LONGEST_SECRET])
             self._learn([secret, secret.rpartition(" ")[2]])  # Also without its "Bearer".
+            if _SHORTEST_SECRET <= len(secret) <= _MARGIN:  # And as a URL, JSON or a repr spells it.
+                self._learn(
+                    [quote(secret, ""), quote_plus(secret), json.dumps(secret)[1:-1], repr(secret)[1:-1]]
+                )
         elif type(value) is int and value.bit_length() <= 256:
             self._learn([str(value)])
         elif isinstance(value, dict | list | tuple) and depth < 2:
             for part in islice(value.values() if isinstance(value, dict) else value, 10):
                 self._mask(part, depth + 1)
+        elif depth < 2:
+            with suppress(Exception):
+                self._mask(dict(islice(_attributes(value), 10)), depth + 1)
         self._room -= 0 if depth else len(MASK) + 3
         return MASK
 
@@ -147,7 +171,7 @@ class Excerpts:
         room = max(min(self._room, self._longest), 20)
         found: set[str] = set()
         window = check.text("text", text[: room + _MARGIN])
-        masked = scrub(window, self._secrets, found)
+        masked = scrub(window, self._names, self._secrets, found)
         self._learn(found)
         if len(text) > room + _MARGIN:
             masked = masked[:-_MARGIN][:room] + self._cut_here()

@@ -17,6 +17,7 @@ from workmem._either import Chat, check_handle, either, run_blocking
 from workmem._excerpt import CUT, Excerpts
 from workmem._methods import Flow
 from workmem._outbox import Outbox
+from workmem._secrets import SecretNames
 from workmem.conversation import AsyncConversation
 from workmem.errors import LimitError, invalid
 from workmem.types import Duration, Never
@@ -102,7 +103,7 @@ class AutoMemory(Generic[Chat]):
         self._category = check.text("category", category)
         self._ttl = ttl
         self._max_chars = max_chars
-        self._mask = frozenset(check.text("mask", name).lower() for name in check.one_or_more("mask", mask))
+        self._mask = SecretNames(check.text("mask", name) for name in check.one_or_more("mask", mask))
         self._outbox = Outbox(f"the AutoMemory of {chat.id!r}", max_queue)
 
     @property
@@ -236,7 +237,7 @@ def _write(add: Callable[..., object], consolidate: bool) -> Flow[None]:
 async def _finish_later(running: Awaitable[R], finish: Callable[[Any], Any]) -> R:
     try:
         return cast("R", finish(await running))
-    except Exception as error:
+    except (Exception, asyncio.CancelledError) as error:  # The latter is how a timeout ends a tool.
         finish(error)
         raise
 
