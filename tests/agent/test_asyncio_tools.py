@@ -152,3 +152,19 @@ def test_misuse_is_refused_and_never_hangs():
         run_coroutine(nested())
     with pytest.raises(ValueError, match="calling an async function"):
         run_coroutine(nested)
+
+
+def test_a_cleanup_that_awaits_a_cancelled_task_stops_no_other(caplog):
+    cleaned = []
+
+    class Poller(AsyncioToolBase):
+        async def cleanup(self):
+            cleaned.append(self)
+            polling = asyncio.create_task(asyncio.Event().wait())
+            polling.cancel()
+            await polling
+
+    first, second = Poller(), Poller()
+    with automation_run(first, second):
+        pass
+    assert cleaned == [second, first] and "could not clean up Poller" in caplog.text

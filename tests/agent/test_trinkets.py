@@ -53,7 +53,9 @@ async def test_the_same_content_is_not_written_again(memory, done, view):
     assert view.items()[0].revision == first.revision
 
 
-@pytest.mark.parametrize("failure", [OSError("no route"), 42])
+@pytest.mark.parametrize(
+    "failure", [OSError("no route"), 42, "x" * 4_000_000], ids=["raises", "no text", "too large"]
+)
 async def test_a_failed_refresh_keeps_the_last_good_content_and_is_retried(
     memory, done, view, caplog, failure
 ):
@@ -212,3 +214,12 @@ def test_a_clock_in_the_prompt_leaves_the_prefix_the_same_across_most_turns(view
     # All but the question and the memory beside it can come from the provider's cache.
     kept = sum(new.messages[: len(old.messages) - 2] == old.messages[:-2] for old, new in pairwise(prompts))
     assert fewest <= kept <= most
+
+
+async def test_content_that_the_server_refuses_does_not_replace_what_comes_back(memory, done, view):
+    weather = LocalWeather(memory, refresh_interval=0)
+    await done(memory.update_all_managers())
+    weather.report = "x" * 4_000_000
+    view.clear()
+    assert await done(memory.update_all_managers()) == []
+    assert (contents(view), weather.last_error.limit) == (["sunny"], "max_item_bytes")

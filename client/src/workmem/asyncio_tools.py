@@ -226,5 +226,5 @@ def _clean_up(tool: AsyncioToolBase) -> None:
     try:
         if inspect.isawaitable(closing := tool.cleanup()):
             run_coroutine(closing)
-    except Exception:
+    except (Exception, asyncio.CancelledError):  # As from awaiting a task that it has just cancelled.
         _log.exception("could not clean up %s", type(tool).__name__)

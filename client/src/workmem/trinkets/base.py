@@ -11,6 +11,7 @@ from typing import Any, Generic, TypedDict, Unpack
 from workmem import _arguments as check
 from workmem._either import Chat, either
 from workmem._methods import Flow
+from workmem.errors import LimitError
 from workmem.types import Duration
 from workmem.working_memory import WorkingMemory
 
@@ -66,6 +67,7 @@ class Trinket(Generic[Chat]):
         """Why the latest refresh failed, or None."""
         self._clock = options.get("clock", time.monotonic)
         self._refreshed_at: float | None = None
+        self._accepted: str | None = None
         self._unsent = False
         working_memory.register_manager(self)
 
@@ -91,12 +93,26 @@ class Trinket(Generic[Chat]):
     def remove(self) -> Flow[bool]:
         """Unregister it, and take its content out of the conversation. Returns whether there was any."""
         self.working_memory.unregister_manager(self)
-        self.content = self._refreshed_at = None
+        self.content = self._accepted = self._refreshed_at = None
         self._unsent = False
         return bool((yield self.chat.delete_key(self.key)))
 
     def _update(self, force: bool) -> Flow[bool]:
+        failure_before = self.last_error
         refreshed = (force or self._is_due()) and (yield from self._refresh())
+        try:
+            yield from self._send()
+        except LimitError as error:
+            if error.limit not in ("max_item_bytes", "max_request_bytes"):
+                raise
+            # Content that can never be stored is a failed refresh too.
+            self.content, self._unsent, self.last_error = self._accepted, False, failure_before
+            self._fail(error)
+            yield from self._send()
+            return False
+        return refreshed
+
+    def _send(self) -> Flow[None]:
         while True:
             content, unsent = self.content, self._unsent
             if content is not None:
@@ -109,8 +125,8 @@ class Trinket(Generic[Chat]):
             elif unsent:
                 yield self.chat.delete_key(self.key)
             if self.content is content:
-                self._unsent = False
-                return refreshed
+                self._accepted, self._unsent = content, False
+                return
             # Another thread or task refreshed it meanwhile, and this write may have landed after theirs.
             self._unsent = True
 
@@ -124,16 +140,21 @@ class Trinket(Generic[Chat]):
             made = yield self.generate_content()
             content = "" if made is None else check.text("the result of generate_content", made)
         except Exception as error:
-            # A file that stays broken would otherwise be reported at every turn.
-            if repr(error) != repr(self.last_error):
-                outside = isinstance(error, OSError | ValueError)  # A traceback helps only with a bug.
-                _log.warning("%s could not refresh: %r", type(self).__name__, error, exc_info=not outside)
-            self.last_error = error
+            self._fail(error)
             return False
         if content != self.content:
             self.content = content if content.strip() else None
         self.last_error, self._refreshed_at, self._unsent = None, self._clock(), True
         return True
+
+    def _fail(self, error: Exception) -> None:
+        # A file that stays broken would otherwise be reported at every turn.
+        if repr(error) != repr(self.last_error):
+            outside = isinstance(
+                error, OSError | ValueError | LimitError
+            )  # A traceback helps only with a bug.
+            _log.warning("%s could not refresh: %r", type(self).__name__, error, exc_info=not outside)
+        self.last_error = error
 
     def _write(self, content: str, **options: Any) -> object:
         return self.chat.add(
