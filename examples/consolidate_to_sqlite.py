@@ -19,7 +19,7 @@ CREATE TABLE IF NOT EXISTS memories (
     conversation_id TEXT NOT NULL,
     item_id TEXT NOT NULL,
     revision INTEGER NOT NULL,
-    content NOT NULL,  -- text, or a blob for a bytes value
+    content NOT NULL,  -- text, a message's JSON, or a blob for a bytes value
     category TEXT,
     importance REAL NOT NULL,
     metadata TEXT NOT NULL,
@@ -45,6 +45,8 @@ def open_store(path: str) -> sqlite3.Connection:
 def save(db: sqlite3.Connection, claim: Claim) -> None:
     item = claim.item
     content = item.value if item.kind == "bytes" else item.content
+    if item.message is not None:  # Its text alone would lose who spoke, and any tool calls.
+        content = json.dumps(item.message, ensure_ascii=False)
     details = item.category, item.importance, json.dumps(item.metadata), item.created_at.isoformat()
     with db:  # Committed before the handler returns, and so before the entry is acknowledged.
         db.execute(UPSERT, (item.conversation_id, item.id, item.revision, content, *details))
@@ -75,14 +77,16 @@ def demonstrate(db: sqlite3.Connection) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Drain the consolidation queue into SQLite.")
     parser.add_argument("target", nargs="?", help="the server; its key is read from WORKMEM_API_KEY")
-    parser.add_argument("--db", default="memories.db", help="the file to write (default: %(default)s)")
+    parser.add_argument("--db", help="the file to write (default: memories.db)")
     parser.add_argument("--follow", action="store_true", help="keep waiting for entries, until Ctrl-C")
     options = parser.parse_args()
     if options.target is None:
+        if options.db or options.follow:
+            parser.error("--db and --follow need a server: give its HOST:PORT")
         with closing(open_store(":memory:")) as db:
             return demonstrate(db)
     with (
-        closing(open_store(options.db)) as db,
+        closing(open_store(options.db or "memories.db")) as db,
         Client(options.target, os.environ.get("WORKMEM_API_KEY") or None) as client,
         suppress(KeyboardInterrupt),
     ):

@@ -1,5 +1,6 @@
 """The examples of the agent's side run, and do what they say."""
 
+import json
 import runpy
 import sqlite3
 import sys
@@ -68,6 +69,21 @@ def test_sqlite_keeps_the_newest_revision_in_any_order_of_delivery(run, server, 
             ("window",),
             (b"\xff\x00",),
         ]
+
+
+def test_sqlite_keeps_a_message_whole(run, server, chat, tmp_path):
+    path = str(tmp_path / "memories.db")
+    message = {"role": "assistant", "content": None, "tool_calls": [{"id": "1", "function": {"name": "f"}}]}
+    chat.mark_for_consolidation(chat.add_messages([message])[0].id)
+    run("consolidate_to_sqlite.py", server.target, "--db", path)
+    with closing(sqlite3.connect(path)) as db:
+        assert [json.loads(content) for (content,) in db.execute("SELECT content FROM memories")] == [message]
+
+
+def test_sqlite_options_are_not_silently_ignored_without_a_server(run, capsys):
+    with pytest.raises(SystemExit):
+        run("consolidate_to_sqlite.py", "--db", "memories.db")
+    assert "need a server" in capsys.readouterr().err
 
 
 def test_the_weather_trinket_outlasts_a_failure_and_an_expiry(run):
