@@ -1,13 +1,14 @@
 """One server for the agent's side, a namespace for each test, and each kind of client."""
 
 import inspect
-import socket
-import uuid
 
 import pytest
 
 import workmem
+from tests.sdk.conftest import dead, space
 from workmem_server import ManualClock, embedded
+
+__all__ = ["dead", "space"]
 
 
 @pytest.fixture(scope="package")
@@ -19,11 +20,6 @@ def store_time():
 def target(store_time):
     with embedded(store_time) as server:
         yield server.target
-
-
-@pytest.fixture
-def space():
-    return uuid.uuid4().hex
 
 
 @pytest.fixture
@@ -66,11 +62,3 @@ async def dial(kind, done, target, space):
 @pytest.fixture
 def memory(dial):
     return workmem.WorkingMemory(dial())
-
-
-@pytest.fixture
-def dead():
-    """A port of ours on which nothing listens."""
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{reserved.getsockname()[1]}"
