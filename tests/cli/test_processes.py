@@ -58,6 +58,20 @@ def test_a_closed_pipe_is_quiet_and_no_success(server, chat, name, unbuffered):
         assert (process.stderr.read(), process.wait()) == (b"", 141)
 
 
+@pytest.mark.parametrize(
+    ("line", "code", "said"),
+    [
+        ("export 2>&-", 0, b'"record":"end"'),
+        ("export >&-", 1, b"Error: standard output is closed"),
+        ("import <&-", 1, b"no export and no message"),
+    ],
+)
+def test_a_stream_that_the_shell_closed_is_no_crash(server, line, code, said):
+    variables = clean_environment(WORKMEM_TARGET=server.target)
+    done = subprocess.run(["sh", "-c", f'"$@" {line}', "sh", *WORKMEM], env=variables, capture_output=True)
+    assert done.returncode == code and said in done.stdout + done.stderr
+
+
 def test_watch_prints_at_once_and_ends_on_ctrl_c(server, chat):
     with start(server, "watch", env={"PYTHONIOENCODING": "ascii"}) as process:
         assert process.stderr.readline().startswith(b"Watching")

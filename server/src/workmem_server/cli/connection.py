@@ -1,6 +1,7 @@
 """What every client command shares: the options that name a server, and what a failure looks like."""
 
 import functools
+import io
 import os
 import sys
 import threading
@@ -110,6 +111,14 @@ def _explaining_a_wait(given: dict[str, Any]) -> Iterator[None]:
         timer.join()
 
 
+def _check_streams() -> None:
+    """Python has None for a stream that the shell closed, as in `2>&-`."""
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())
+    sys.stderr = sys.stderr or io.StringIO()
+    if not sys.stdout:
+        raise Failed("standard output is closed")
+
+
 def client_command(
     name: str | None = None, timeout: float = 10
 ) -> Callable[[Callable[..., None]], click.Command]:
@@ -118,6 +127,7 @@ def client_command(
     def make(function: Callable[..., None]) -> click.Command:
         @functools.wraps(function)
         def run(**given: Any) -> None:
+            _check_streams()
             try:
                 with _explaining_a_wait(dict(given)), connect(given) as client:
                     function(client, **given)
