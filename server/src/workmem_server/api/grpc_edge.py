@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -18,7 +18,7 @@ from workmem_server.api.dispatch import Dispatcher
 from workmem_server.api.service import DESCRIPTOR, Service
 from workmem_server.api.status import CODES, to_status
 from workmem_server.core.errors import Failure, invalid, over_limit
-from workmem_server.engine.engine import internal_failure
+from workmem_server.engine.engine import as_failure
 
 # Requests are parsed here and not by gRPC, so that a malformed or oversized one gets a proper error.
 Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -71,7 +71,7 @@ class GrpcEdge:
                 serialized: bytes = response.SerializeToString()
                 return serialized
             except Exception as error:
-                await _abort(context, error)
+                return _refuse(context, error)
 
         return handle
 
@@ -88,7 +88,7 @@ class GrpcEdge:
         except _Gone:
             return
         except Exception as error:
-            await _abort(context, error)
+            _refuse(context, error)
 
     async def _import(self, stream: Any, context: Context) -> bytes:
         try:
@@ -102,13 +102,14 @@ class GrpcEdge:
             return response.SerializeToString()
         except Exception as error:
             await _drain(stream)
-            await _abort(context, error)
+            return _refuse(context, error)
 
     async def _reflect(self, requests: Any, context: Any) -> AsyncIterator[Any]:
         try:
             self._caller(_headers(context))
         except Failure as failure:
-            await _abort(context, failure)
+            _refuse(context, failure)
+            return
         async for response in self._reflection.ServerReflectionInfo(requests, context):
             yield response
 
@@ -142,7 +143,10 @@ async def _drain(stream: Any) -> None:
                 pass
 
 
-async def _abort(context: Context, error: Exception) -> NoReturn:
-    failure = error if isinstance(error, Failure) else internal_failure(error)
-    details = (("grpc-status-details-bin", to_status(failure).SerializeToString()),)
-    await context.abort(CODES[failure.reason], str(failure), details)
+def _refuse(context: Context, error: Exception) -> bytes:
+    """Sets the call's status. `context.abort` would leave a reference cycle behind for each failed call."""
+    failure = as_failure(error)
+    context.set_code(CODES[failure.reason])
+    context.set_details(str(failure))
+    context.set_trailing_metadata((("grpc-status-details-bin", to_status(failure).SerializeToString()),))
+    return b""
