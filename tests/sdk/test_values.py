@@ -213,6 +213,12 @@ def test_a_result_is_not_taken_for_the_data_that_it_carries(direct):
         chat.add_messages(items)
 
 
+@pytest.mark.parametrize("field", ["keys", "embeddings"])
+def test_an_empty_list_is_not_taken_for_one_left_out(direct, field):
+    with pytest.raises(workmem.InvalidArgumentError, match=f"{field} has 0 entries for 1 messages"):
+        direct.conversation("c").add_messages([{"content": "Hi"}], **{field: []})
+
+
 def test_a_policy_that_was_read_is_restored_whole(direct):
     chat = direct.conversation("c")
     before = chat.get_policy()

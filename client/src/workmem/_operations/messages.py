@@ -11,6 +11,7 @@ from workmem._enums import IF_EXISTS
 from workmem._json import dump_object
 from workmem._operations.call import Call, Reader
 from workmem._operations.options import write_options
+from workmem.errors import invalid
 from workmem.results import Compaction, Item, read_item, read_optional_item
 from workmem.types import IfExists, MessageOptions
 
@@ -36,12 +37,13 @@ def add_messages(
     request = call.write(request_id).add_messages
     request.full_reply = True
     request.messages_json.extend(dump_each("messages", messages))
+    count = len(request.messages_json)
     if keys is not None:
         request.keys.extend(
-            "" if key is None else check.required_name("keys", key) for key in check.listed("keys", keys)
+            "" if key is None else check.required_name("keys", key) for key in _one_each("keys", keys, count)
         )
     if embeddings is not None:
-        for embedding in check.listed("embeddings", embeddings):
+        for embedding in _one_each("embeddings", embeddings, count):
             request.embeddings.add(values=[] if embedding is None else check.vector("embeddings", embedding))
     if if_exists != "replace":
         request.if_exists = IF_EXISTS.number("if_exists", if_exists)
@@ -49,6 +51,14 @@ def add_messages(
     if options:
         write_options(request.options, options)
     return lambda result: [read_item(item) for item in result.add_messages.items]
+
+
+def _one_each(field: str, given: object, messages: int) -> list[Any]:
+    # The server could not tell an empty list from none, and would store the messages without.
+    entries = check.listed(field, given)
+    if len(entries) != messages:
+        raise invalid(field, f"has {len(entries):,} entries for {messages:,} messages")
+    return entries
 
 
 def dump_each(field: str, messages: object) -> list[str]:
