@@ -1,6 +1,8 @@
 """Flags, variables and TOML, and what a mistake in each is told."""
 
 import socket
+import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,7 @@ from click.testing import CliRunner
 
 import workmem
 from tests.support.process import serving
-from workmem_server import embedded
+from workmem_server import ManualClock, embedded
 from workmem_server.cli.config import load_settings
 from workmem_server.cli.main import main
 from workmem_server.settings import Settings
@@ -123,6 +125,14 @@ def test_embedded_takes_never_and_refuses_a_mistyped_setting():
         assert client.conversation("c").add("kept").expires_at is None
     with pytest.raises(Exception, match="did you mean max_items"), embedded(max_item=1):
         pass
+
+
+def test_embedded_refuses_a_clock_that_cannot_work():
+    for clock in (ManualClock, time.time):
+        with pytest.raises(TypeError, match=r"such as ManualClock\(\)"), embedded(clock):
+            pass
+    with pytest.raises(ValueError, match="before 1970"):
+        ManualClock(datetime(1969, 7, 20, tzinfo=UTC))
 
 
 def test_the_manual_lists_every_setting():

@@ -33,6 +33,8 @@ class ManualClock:
 
     def __init__(self, start: datetime | None = None) -> None:
         self._now = time.time_ns() // 1000 if start is None else round(start.timestamp() * SECOND)
+        if self._now < 0:
+            raise ValueError(f"start: must not be before 1970, not {start}")
         self._sweeps: list[Callable[[], object]] = []
         self._lock = threading.Lock()
 

@@ -46,6 +46,8 @@ def embedded(clock: Clock | None = None, **settings: Any) -> Iterator[EmbeddedSe
     from workmem_server.api.server import Server
     from workmem_server.settings import make_settings
 
+    if clock is not None and (isinstance(clock, type) or not hasattr(clock, "microseconds")):
+        raise TypeError(f"clock: must be a clock such as ManualClock(), not {clock!r}")
     server = Server(make_settings({"listen": "127.0.0.1:0", **settings}), clock)
     with _loop_thread() as loop, ExitStack() as stack:
         handle = EmbeddedServer(server, loop)
