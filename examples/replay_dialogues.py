@@ -185,9 +185,7 @@ def replay(client: workmem.Client, recordings: list[Recording], quiet: bool) -> 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("files", nargs="*", type=Path, default=[SAMPLE], metavar="FILE")
-    parser.add_argument(
-        "--target", metavar="HOST:PORT", help="a server; its key is read from WORKMEM_API_KEY"
-    )
+    parser.add_argument("--target", metavar="HOST:PORT", help="a server; its key is read from WORKMEM_KEY")
     parser.add_argument("--quiet", action="store_true", help="print only the totals")
     arguments = parser.parse_args()
     sys.stdout.reconfigure(errors="backslashreplace")
@@ -199,7 +197,7 @@ def main() -> int:
                 from workmem_server import embedded
 
                 target = stack.enter_context(embedded()).target
-            client = stack.enter_context(workmem.Client(target, os.environ.get("WORKMEM_API_KEY") or None))
+            client = stack.enter_context(workmem.Client(target, os.environ.get("WORKMEM_KEY") or None))
             return 0 if replay(client, recordings, arguments.quiet) else 1
     except (ValueError, workmem.WorkmemError) as error:
         print(f"error: {error}", file=sys.stderr)
