@@ -1,0 +1,166 @@
+"""The faults. Each breaks something, mends it, and returns whether it can show that it struck."""
+
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from itertools import count
+
+from tests.chaos.history import Failover, Fault
+from tests.chaos.traffic import CALL_TIMEOUT, PATIENCE
+from tests.chaos.workers import CONVERSATIONS
+from tests.support.valkey import Sentinel, wait_until
+from tests.support.valkey_data import conversation_key
+
+NEVER_MS = 3_600_000
+_TRIES = 5
+
+
+class Faults:
+    def __init__(self, testbed, traffic, recorder, seed):
+        self._testbed = testbed
+        self._valkey = testbed.valkey
+        self._recorder = recorder
+        self._chance = random.Random(f"{seed} faults")
+        self._probes = (f"probe-{number}" for number in count())
+        self._tags = (f"probe.{number}" for number in count())
+        self._clients = {each: traffic.client(each.front.target, PATIENCE) for each in testbed.replicas}
+
+    def inject(self, kind):
+        """`kind` names a method. A fault that finds nothing to strike is tried again."""
+        for _ in range(_TRIES):
+            start = self._recorder.now()
+            hit = getattr(self, kind)()
+            self._recorder.history.faults.append(Fault(kind, start, self._recorder.now(), hit))
+            self.await_recovery()
+            if hit:
+                break
+
+    def await_recovery(self):
+        """Every replica must take writes again, unaided. Then the clients get a moment of calm."""
+        for number, client in enumerate(self._clients.values()):
+            write = self._recorder.write(client.conversation("recovery"), next(self._tags))
+            if write.outcome != "acknowledged":
+                raise TimeoutError(f"replica {number} took no write for {PATIENCE} s")
+        time.sleep(self._chance.uniform(0.1, 0.5))
+
+    def kill_replica(self):
+        replica = self._chance.choice(self._testbed.replicas)
+        in_use = replica.running and replica.front.connections > 0
+        replica.kill()
+        replica.start()
+        return in_use
+
+    def pause_replica(self):
+        """For longer than a lease and a call's timeout, and at times than store_timeout."""
+        replica = self._chance.choice(self._testbed.replicas)
+        replica.pause()
+        try:
+            chat = self._clients[replica].conversation(next(self._probes), timeout=CALL_TIMEOUT)
+            write = self._recorder.write(chat, next(self._tags))
+            time.sleep(self._chance.choice([0.1, 0.1, 2]))
+        finally:
+            replica.resume()
+        return write.outcome == "unknown"
+
+    def drop_client_replies(self):
+        replica = self._chance.choice(self._testbed.replicas)
+        return self._drop_after_commit(replica, replica.front)
+
+    def drop_valkey_replies(self):
+        replica = self._chance.choice(self._testbed.replicas)
+        return self._drop_after_commit(replica, replica.back)
+
+    def _drop_after_commit(self, replica, proxy):
+        """Lose replies until another replica shows that a write has committed, then cut the connections."""
+        name, seen = next(self._probes), None
+        witness = next(client for each, client in self._clients.items() if each is not replica)
+        with ThreadPoolExecutor(1) as pool:
+            proxy.muted = True
+            try:
+                write = pool.submit(
+                    self._recorder.write, self._clients[replica].conversation(name), next(self._tags)
+                )
+                with suppress(TimeoutError):
+                    seen = wait_until(lambda: self._revision(witness.conversation(name)), "a commit", 2)
+                time.sleep(self._chance.uniform(0.1, 0.3))
+                unanswered = not write.done()
+            finally:
+                proxy.cut()
+            write.result()
+        return bool(seen) and unanswered
+
+    def _revision(self, chat):
+        read = self._recorder.read(chat)
+        return read and read.revision
+
+    def cut_valkey_connections(self):
+        kinds = ("normal", "pubsub")
+        nodes = self._valkey.primaries()
+        return sum(node.command("CLIENT", "KILL", "TYPE", kind) for node in nodes for kind in kinds) > 0
+
+    def restart_valkey(self):
+        """SIGKILL, with AOF on and fsync always."""
+        node = self._valkey.node
+        before = node.client.info("server")["run_id"]
+        node.kill()
+        time.sleep(self._chance.uniform(0, 1))
+        node.start()
+        return node.client.info("server")["run_id"] != before and node.client.dbsize() > 0
+
+    def fail_over(self):
+        """Cut a primary off from its heir, let it commit more, and kill it. So commits are surely lost."""
+        valkey, recorder, probe = self._valkey, self._recorder, next(self._probes)
+        primary = self._owner(probe)
+        names = {*CONVERSATIONS, probe, *(write.conversation for write in recorder.history.writes)}
+        affected = {name for name in names if self._owner(name) is primary}
+        [heir] = [node for node in valkey.nodes if _replication(node).get("master_port") == primary.port]
+        if isinstance(valkey, Sentinel):
+            valkey.wait_for_replica()
+
+        synced, offset = recorder.now(), _replication(primary)["master_repl_offset"]
+        wait_until(lambda: _replication(heir)["slave_repl_offset"] >= offset, "replication", PATIENCE)
+        heir.pause()
+        try:
+            # A paused process would still find the commits in its socket.
+            primary.command("CLIENT", "KILL", "TYPE", "replica")
+            chat = self._chance.choice(list(self._clients.values())).conversation(probe, timeout=CALL_TIMEOUT)
+            wait_until(
+                lambda: recorder.write(chat, next(self._tags)) and self._revision(chat), "a commit", PATIENCE
+            )
+            time.sleep(self._chance.uniform(0.2, 0.6))
+            primary.kill()
+            waits = self._testbed.wait_replicas > 0
+            recorder.history.failovers.append(Failover(affected, synced, recorder.now(), waits))
+        finally:
+            heir.resume()
+        with self._failover_allowed(heir):
+            wait_until(lambda: heir.is_primary() and self._owner(probe) is heir, "a new primary")
+        valkey.rejoin(primary)
+        return heir.is_primary() and primary.is_synced_replica()
+
+    def _owner(self, conversation):
+        valkey = self._valkey
+        return (
+            valkey.primary() if isinstance(valkey, Sentinel) else valkey.owner(conversation_key(conversation))
+        )
+
+    @contextmanager
+    def _failover_allowed(self, heir):
+        """At any other time, a starved primary could be replaced with no record of it in the history."""
+        if isinstance(self._valkey, Sentinel):
+            [node] = self._valkey.sentinels
+            command, allow, forbid = (
+                ("SENTINEL", "SET", Sentinel.SERVICE, "down-after-milliseconds"),
+                1000,
+                NEVER_MS,
+            )
+        else:
+            node, command, allow, forbid = heir, ("CONFIG", "SET", "cluster-replica-no-failover"), "no", "yes"
+        node.command(*command, allow)
+        yield
+        node.command(*command, forbid)
+
+
+def _replication(node):
+    return node.client.info("replication")

@@ -1,0 +1,111 @@
+"""Makes reads and writes through the SDK, and puts each in the history with its outcome."""
+
+import asyncio
+import threading
+import time
+from contextlib import contextmanager
+
+import workmem
+from tests.chaos.history import Final, Read, Stored, View, Write
+
+
+@contextmanager
+def background_loop():
+    """Where AsyncClients run, so that workers of both kinds can be threads."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    thread.start()
+    try:
+        yield lambda coroutine: asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+class Recorder:
+    def __init__(self, history, run_async):
+        self.history = history
+        self.run_async = run_async
+        self._began = time.monotonic()
+
+    def now(self):
+        return time.monotonic() - self._began
+
+    def write(self, chat, tag, **effects):
+        """The effects are fields of Write. Returns the record."""
+        write = Write(chat.id, tag, start=self.now(), **effects)
+        try:
+            tx = self._transact(chat, lambda tx: _fill(tx, write), write.if_revision)
+            write.outcome, write.revision = "acknowledged", tx.revision
+            write.deleted = tx.results[0] if write.delete else None
+        except workmem.ConflictError as error:
+            write.outcome, write.revision = "conflict", error.actual
+        except workmem.LockLostError:
+            write.outcome = "fenced"
+        except workmem.UnavailableError as error:
+            write.outcome = "unknown" if error.may_have_applied else "refused"
+        finally:
+            write.end = self.now()
+            self.history.writes.append(write)
+        return write
+
+    def read(self, chat):
+        """Returns the record, or None if there was no answer."""
+        start = self.now()
+        try:
+            tx = self._transact(chat, lambda tx: (tx.stats(), tx.messages(1), tx.get_context(), tx.items()))
+        except workmem.UnavailableError:
+            return None
+        stats, last, context, notes = tx.results
+        view = View(
+            stats.messages,
+            last[0]["content"] if last else None,
+            context.slots_filled if context else {},
+            {note.key: note.value for note in notes if note.key},
+        )
+        read = Read(chat.id, start, self.now(), tx.revision, view)
+        self.history.reads.append(read)
+        return read
+
+    def close(self, chat):
+        """The closing write. Its last event is a context_updated, which every watcher's filter lets by."""
+        write = Write(chat.id, f"closing-{chat.id}", slots={"closed": 1}, start=self.now())
+        tx = self._transact(chat, lambda tx: (_fill(tx, write), tx.items(lane="messages"), tx.items()))
+        write.end, write.outcome, write.revision = self.now(), "acknowledged", tx.revision
+        self.history.writes.append(write)
+        messages, notes = (
+            [Stored(item.id, item.content, item.revision) for item in items] for items in tx.results[-2:]
+        )
+        self.history.finals[chat.id] = Final(tx.revision, messages, notes)
+
+    def _transact(self, chat, fill, if_revision=None):
+        tx = chat.transaction(if_revision=if_revision)
+
+        async def send():
+            async with tx:
+                fill(tx)
+
+        if isinstance(chat, workmem.AsyncConversation):
+            self.run_async(send())
+        else:
+            with tx:
+                fill(tx)
+        return tx
+
+
+def _fill(tx, write):
+    if write.delete:
+        tx.delete_key(write.delete)
+    if write.messages:
+        tx.add_messages(
+            [{"role": "user", "content": write.tag}] * write.messages, importance=write.importance
+        )
+    if write.put:
+        tx.set(write.put, write.tag)
+    if write.marks:
+        tx.add(write.tag, consolidate=True)
+    if write.ttl:
+        tx.add(write.tag, ttl=write.ttl, importance=write.importance)
+    if write.slots:
+        tx.update_context({"slots_filled": write.slots})
