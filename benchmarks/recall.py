@@ -18,16 +18,20 @@ from prompt_rules import chat_fault
 from rich.console import Console
 from rich.table import Table
 
-from workmem import BudgetError, Client
+from workmem import BudgetError, Client, Conversation
 from workmem_server import embedded
 
 BUDGET = 4000
 # What assemble adds for each message, and once for the reply. The sliding window pays the same.
 MESSAGE_FRAMING, REPLY_FRAMING = 4, 3
+FILES = ("locomo", "qmsum", "xquad", "tau_airline", "tau2_retail")
 _ids = count()
 
 
 def show(title, columns, rows):
+    if not rows:
+        print(f"{title}: skipped, since the folder has no data for it\n")
+        return
     table = Table(*columns, box=None)
     for row in rows:
         table.add_row(*(f"{cell:.1%}" if isinstance(cell, float) else str(cell) for cell in row))
@@ -37,10 +41,15 @@ def show(title, columns, rows):
 def load(folder, name):
     path = folder / f"{name}.jsonl"
     if not path.is_file():
-        print(f"Skipped: there is no {path}\n")
         return []
     with path.open(encoding="utf-8-sig") as lines:
-        return [json.loads(line) for line in lines if line.strip()]
+        records = [json.loads(line) for line in lines if line.strip()]
+    return [record for record in records if record.get("turns") or record.get("messages")]
+
+
+def mean(values):
+    values = list(values)
+    return fmean(values) if values else "-"
 
 
 def transcript(record):
@@ -78,8 +87,8 @@ def size(items):
 def shares_kept(record, items, kept_for):
     """For each question, the share of its evidence that is among `kept_for(question)`."""
     ids = {turn["id"]: item.id for turn, item in zip(record["turns"], items, strict=True)}
-    for question in record["questions"]:
-        if evidence := question["evidence"]:
+    for question in record.get("questions", ()):
+        if evidence := question.get("evidence"):
             kept = {item.id for item in kept_for(question["question"])}
             yield fmean(ids.get(turn) in kept for turn in evidence)
 
@@ -92,7 +101,7 @@ def evidence_recall(client, records, budget):
             last = window(items, budget)
             ours += shares_kept(record, items, lambda query: chat.assemble(query, budget).items)
             theirs += shares_kept(record, items, lambda query, last=last: last)
-    return fmean(theirs), fmean(ours)
+    return mean(theirs), mean(ours)
 
 
 def evidence(client, folder):
@@ -113,7 +122,7 @@ def languages(client, folder):
             first = shares_kept(
                 record, items, lambda query: [hit.item for hit in chat.search(query, limit=1)]
             )
-            rows.append((record["id"], fmean(first)))
+            rows.append((record["id"], mean(first)))
     show("The right paragraph is the first hit", ("data", "workmem"), rows)
 
 
@@ -207,7 +216,7 @@ def salience(client, folder):
                     kept = chat.items()
                     found += shares_kept(record, items, lambda query, kept=kept: kept)
         if shares["fifo"]:
-            rows.append((name, *map(fmean, shares.values())))
+            rows.append((name, *map(mean, shares.values())))
     show("Evidence kept by notes capped at a quarter of the turns", ("data", "FIFO", "attention"), rows)
 
 
@@ -219,18 +228,26 @@ def serve(pipe):
             pipe.send(time.process_time())
 
 
+def add_notes(chat, messages):
+    for start in range(0, len(messages), 500):
+        with chat.transaction() as tx:
+            for message in messages[start : start + 500]:
+                tx.add(message["content"] or " ")
+
+
 def speed(_, folder):
-    if not (records := load(folder, "locomo")):
-        return
-    messages = [message for record in records for message in transcript(record)]
-    queries = cycle([question["question"] for record in records for question in record["questions"]])
-    calling = [message for record in load(folder, "tau2_retail") for message in record["messages"][1:]]
-    fills = {
-        "chat messages": lambda chat, length: chat.add_messages(islice(cycle(messages), length)),
-        "notes": lambda chat, length: [chat.add(each["content"]) for each in islice(cycle(messages), length)],
-    }
-    if calling:
-        fills["agent messages"] = lambda chat, length: chat.add_messages(islice(cycle(calling), length))
+    records = load(folder, "locomo") or load(folder, "qmsum")
+    runs = load(folder, "tau2_retail") or load(folder, "tau_airline")
+    said = [message for record in records for message in transcript(record)]
+    calling = [message for run in runs for message in run["messages"] if message["role"] != "system"]
+    asked = [question["question"] for record in records for question in record.get("questions", ())]
+    asked = asked or [message["content"] for message in said + calling if message["role"] == "user"]
+    queries = cycle([query for query in asked if query])
+    kinds = [
+        ("chat messages", said, Conversation.add_messages),
+        ("agent messages", calling, Conversation.add_messages),
+        ("notes", said, add_notes),
+    ]
     processes = multiprocessing.get_context("spawn")
     pipe, other_end = processes.Pipe()
     server = processes.Process(target=serve, args=(other_end,), daemon=True)
@@ -253,17 +270,31 @@ def speed(_, folder):
 
     rows = []
     with Client(pipe.recv(), timeout=120) as client:
-        for (kind, fill), length in product(fills.items(), (1000, 10_000)):
+        for (kind, messages, add), length in product(kinds, (1000, 10_000)):
+            if not messages:
+                continue
             with fresh(client) as chat:
                 chat.configure(max_messages=length, max_items=length)
-                fill(chat, length)
-                calls = (chat.get, chat.search, lambda query: chat.assemble(query, BUDGET))
+                supply = cycle(messages)
+                add(chat, list(islice(supply, length)))
+
+                def turn(query, add=add, supply=supply):
+                    add(chat, [next(supply)])
+                    chat.assemble(query, BUDGET)
+
+                calls = (
+                    chat.get,
+                    chat.search,
+                    lambda query: chat.assemble(None, BUDGET),
+                    lambda query: chat.assemble(query, BUDGET),
+                    turn,
+                )
                 rows.append((length, kind, *map(milliseconds, calls)))
     pipe.send(False)
     server.join()
     show(
         "Server CPU time a call, gRPC included",
-        ("items", "kind", "get, for scale", "search", "assemble"),
+        ("items", "kind", "get, for scale", "search", "assemble, no query", "assemble", "add, assemble"),
         rows,
     )
 
@@ -277,6 +308,8 @@ def main():
     arguments = parser.parse_args()
     if not arguments.folder.is_dir():
         parser.error(f"there is no folder {arguments.folder}")
+    if not any(load(arguments.folder, name) for name in FILES):
+        parser.error(f"{arguments.folder} holds no conversations in any of {'.jsonl, '.join(FILES)}.jsonl")
     if arguments.embeddings:
         arguments.only = [name for name in arguments.only if name in ("evidence", "languages", "cache")]
     with (

@@ -39,7 +39,14 @@ class Embedder:
             self._embed("a trial")
         except Exception as error:  # The runtime's errors share no base class.
             raise StartupError(f"{_SETTING}: {source!r} is not an ONNX sentence model: {error}") from None
-        self._threads = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1), "workmem-embedder")
+        self.closed = False
+        threads = min(_MAX_THREADS, os.cpu_count() or 1)
+        self._threads = ThreadPoolExecutor(threads, "workmem-embedder")
+        # So that no query stands in line behind other conversations' items.
+        self._query_threads = ThreadPoolExecutor(threads, "workmem-query-embedder")
+
+    async def embed_query(self, text: str) -> Vector:
+        return await asyncio.get_running_loop().run_in_executor(self._query_threads, self._embed, text)
 
     async def embed(self, texts: list[str]) -> list[Vector]:
         """At unit length. Each text goes through alone, since a batch would alter its last digits."""
@@ -49,7 +56,9 @@ class Embedder:
         )
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self.closed = True
+        for threads in (self._threads, self._query_threads):
+            threads.shutdown(wait=False, cancel_futures=True)
 
     def _embed(self, text: str) -> Vector:
         ids = np.array([self._encode(head(text, _MAX_BYTES))], np.int64)

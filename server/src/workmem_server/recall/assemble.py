@@ -9,7 +9,7 @@ Invariant: every item is either in `Prompt.items` or in `Prompt.dropped`, once.
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum
-from itertools import islice
+from itertools import filterfalse, islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -114,6 +114,8 @@ class _Assembly:
 
     def _allowed(self, items: list[Item]) -> list[Item]:
         allowed, categories, binary = [], self.request.categories, Payload.BYTES
+        if categories is None and not [item for item in items if item.hidden or item.kind is binary]:
+            return items
         for item in items:
             if item.hidden:
                 self.dropped["hidden"].append(item.id)
@@ -134,7 +136,7 @@ class _Assembly:
             self.stable += (
                 cost + self.pinned.tags_cost(item.category) + (0 if self.pinned else MESSAGE_FRAMING)
             )
-            self.pinned.add(line, item.category, (0, item.sequence))
+            self.pinned.add(line, item.category, 0, item.sequence)
             self.pinned_items.append(item)
 
     def _check_budget(self) -> None:
@@ -152,7 +154,7 @@ class _Assembly:
         room = self._room() - memory.tokens
         # When what is required takes most of the budget, recall must not take all that it leaves.
         most = int(min(share * self.budget, max(share, 0.5) * (room - history.required_cost)))
-        reserve = memory.cost_of_notes(notes, most) if self.budget != _UNLIMITED else 0
+        reserve = memory.cost_of_notes(notes, most) if history.ids and self.budget != _UNLIMITED else 0
         start, cost = self._trim(room, reserve)
         if start == 0:
             reserve = room - cost
@@ -171,8 +173,9 @@ class _Assembly:
             present = {message.id for message in history.before(start)}
             passages = ranking.passages(history.sequence_at(start))
             older = (message for message, _ in passages if message.id not in present)
-        matches = ranking.matches(_NOTES) if ranking and notes else None
-        ranked = NoteOrder(notes, matches, self.edit.now, self.edit.policy.half_life)
+        matches = ranking.matches(_NOTES) if ranking and notes else ()
+        barred = {item_id for ids in self.dropped.values() for item_id in ids}
+        ranked = NoteOrder(notes, matches, barred, self.edit.now, self.edit.policy.half_life)
         self._recall(ranked, older, memory.tokens + reserve)
         return start, cost
 
@@ -187,7 +190,7 @@ class _Assembly:
         if older is not None:
             # The best match of each kind comes first. Then notes may have up to half of the room.
             half = (memory.tokens + limit) // 2
-            memory.add_notes(ranked.best_match(), limit)
+            memory.add_notes(islice(ranked.matching(), 1), limit)
             memory.add_messages(islice(older, 1), limit)
             memory.add_notes(ranked, half)
             memory.add_messages(older, limit)
@@ -196,9 +199,12 @@ class _Assembly:
     def _write(self, start: int, cost: int, notes: list[Item]) -> Prompt:
         history, recalled, edit = self.history, self.memory.items, self.edit
         kept = history.messages(start)
-        present = {*recalled, *(message.id for message in history.before(start))}
-        self.dropped["budget"] += [item.id for item in history.older(start) + notes if item.id not in present]
-        self.dropped["before_first_user"] += [item.id for item in history.stranded if item.id not in present]
+        present = {*recalled, *[message.id for message in history.leading + kept]}
+        stranded = [message.id for message in history.stranded if message.id not in present]
+        present.update(stranded)
+        self.dropped["budget"] += filterfalse(present.__contains__, history.ids)
+        self.dropped["budget"] += [note.id for note in notes if note.id not in recalled]
+        self.dropped["before_first_user"] += stranded
         if not self.request.peek:
             for note in self.memory.matching_notes:
                 recalled[note.id] = edit.access(note)

@@ -9,7 +9,6 @@ Invariants:
 
 import re
 from functools import lru_cache
-from itertools import groupby
 
 from workmem_server.core import times
 from workmem_server.core.item import Item
@@ -50,30 +49,26 @@ class Section:
 
     def __init__(self, name: str, count: TokenCounter, attribute: str = "") -> None:
         self._name, self._attribute, self._count = name, attribute, count
-        self._lines: list[tuple[str, float, int, str]] = []
-        self._values: set[str] = set()
+        # By value. Each line comes after two numbers that give its place.
+        self._lines: dict[str, list[tuple[float, int, str]]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._lines)
 
     def tags_cost(self, value: str = "") -> int:
         """What the next line with this value costs beyond itself."""
-        if value in self._values:
+        if value in self._lines:
             return 0
         return sum(map(self._count, _tags(self._name, self._attribute, value)))
 
-    def add(self, line: str, value: str = "", order: tuple[float, int] = (0, 0)) -> None:
-        self._values.add(value)
-        self._lines.append((value, *order, line))
+    def add(self, line: str, value: str = "", rank: float = 0, sequence: int = 0) -> None:
+        self._lines.setdefault(value, []).append((rank, sequence, line))
 
     def text(self, *, empty_value_last: bool = False) -> str:
-        lines = sorted(self._lines)
-        if empty_value_last:
-            lines.sort(key=lambda line: not line[0])
         parts: list[str] = []
-        for value, group in groupby(lines, lambda line: line[0]):
+        for value in sorted(self._lines, key=lambda value: (empty_value_last and not value, value)):
             opening, closing = _tags(self._name, self._attribute, value)
-            parts += (opening, *(line[-1] for line in group), closing)
+            parts += (opening, *[line for _, _, line in sorted(self._lines[value])], closing)
         return "".join(parts)
 
 

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from itertools import count, islice
 
 from workmem_server.core.conversation import Conversation
-from workmem_server.core.exchanges import Exchange, all_plain, grouped
 from workmem_server.core.item import Item
 from workmem_server.core.messages import MESSAGE_FRAMING
+from workmem_server.recall.transcript import cost_of, first_after_leading, transcript_of
 
 # The ids of what was left out, by reason.
 Omissions = defaultdict[str, list[str]]
@@ -25,16 +25,11 @@ BLOCK = 0.4
 _MOST_EMPTY = 0.5
 
 
-def _tokens(messages: list[Item]) -> int:
-    return sum([message.tokens + MESSAGE_FRAMING for message in messages])
-
-
-def _fault(exchange: Exchange) -> str:
-    if exchange.unanswered:
-        return "unanswered_call"
-    if exchange.orphans:
-        return "orphan_result"
-    return "hidden_exchange" if exchange.complete else "unfinished_reasoning"
+def _take(heads: list[Item], first: int) -> list[Item]:
+    """Removes the first ones in place. A copy of the rest would touch every message."""
+    taken = heads[:first]
+    del heads[:first]
+    return taken
 
 
 class History:
@@ -43,28 +38,30 @@ class History:
     def __init__(
         self, conversation: Conversation, pending: list[Item], omissions: Omissions, *, user_first: bool
     ) -> None:
-        self._omissions, self._user_first = omissions, user_first
-        self._unusable: list[str] = []
-        # The exchanges of more than one message, by the head's id.
-        self._long: dict[str, list[Item]] = {}
+        self._user_first = user_first
+        transcript = transcript_of(conversation, pending)
+        heads, self._long = transcript.heads, transcript.long
+        # Of all the messages that could be sent.
+        self.ids = transcript.ids
+        self._unusable = [message for message, _ in transcript.unusable]
+        for message, reason in transcript.unusable:
+            omissions[reason].append(message.id)
         pinned = sum([item.tokens for item in conversation.pinned])
         tokens = conversation.tokens - conversation.note_tokens - pinned
         # Where the transcript ends, on the scale of the marks.
         self._end = conversation.header.shed_tokens + tokens + MESSAGE_FRAMING * len(conversation.messages)
-        self._end += _tokens(pending)
+        self._end += cost_of(pending) - cost_of(self._unusable)
         # The cost from each head to the end, newest first, as far as it has been needed.
         self._tails: list[int] = []
 
-        heads = self._usable(conversation.messages + pending if pending else conversation.messages)
-        first = next((place for place, head in enumerate(heads) if not head.shape.leading), len(heads))
-        self.leading, heads = heads[:first], heads[first:]
-        self.leading_cost = _tokens(self.leading)
+        self.leading = _take(heads, first_after_leading(heads))
+        self.leading_cost = cost_of(self.leading)
         # Messages that cannot be sent because no user message is before them. They can still be quoted.
         self.stranded: list[Item] = []
         # With no user message at all, as after a long run of tool calls, the prompt must make one up.
         self.needs_opening = False
         if user_first:
-            heads = self._from_first_user(heads)
+            self._from_first_user(heads)
 
         # A summary that is the newest user message, or the newest exchange, is required like any other.
         user = next(
@@ -74,47 +71,23 @@ class History:
         self.required_cost = sum(self._cost(heads[place]) for place in required)
         limit = min(required, default=0)
         first = next((place for place in range(limit) if not heads[place].shape.summary), limit)
-        self._summary, self._heads = heads[:first], heads[first:]
+        self._summary, self._heads = _take(heads, first), heads
         self.summary_cost = sum(map(self._cost, self._summary))
         self._kept_summary: list[Item] = []
         self._summary_opens = False
         self._system_run = range(0)
         self._user = None if user is None else user - first
 
-    def _usable(self, messages: list[Item]) -> list[Item]:
-        hidden = bool([True for message in messages if message.hidden])
-        if not hidden and all_plain(messages):
-            return messages
-        heads = []
-        for found in grouped(messages):
-            if isinstance(found, Item):
-                if found.hidden:
-                    self._reject([found], "hidden")
-                else:
-                    heads.append(found)
-            elif found.complete and not (hidden and any(message.hidden for message in found.items)):
-                heads.append(head := found.items[0])
-                self._long[head.id] = found.items
-            else:
-                self._reject(found.items, _fault(found))
-        return heads
-
-    def _reject(self, exchange: list[Item], reason: str) -> None:
-        self._end -= _tokens(exchange)
-        for message in exchange:
-            self._omissions["hidden" if message.hidden else reason].append(message.id)
-            self._unusable.append(message.id)
-
-    def _from_first_user(self, heads: list[Item]) -> list[Item]:
+    def _from_first_user(self, heads: list[Item]) -> None:
         first = next((place for place, head in enumerate(heads) if head.shape.role == "user"), None)
         if first is None:
             self.needs_opening = any(head.shape.role != "system" for head in heads)
-            return heads
-        self.stranded = self._whole([head for head in heads[:first] if head.shape.role != "system"])
-        return [head for head in heads[:first] if head.shape.role == "system"] + heads[first:]
+        else:
+            self.stranded = self._whole([head for head in heads[:first] if head.shape.role != "system"])
+            heads[:first] = [head for head in heads[:first] if head.shape.role == "system"]
 
     def _cost(self, head: Item) -> int:
-        return _tokens(self._long[head.id]) if head.id in self._long else head.tokens + MESSAGE_FRAMING
+        return cost_of(self._long[head.id]) if head.id in self._long else head.tokens + MESSAGE_FRAMING
 
     def _whole(self, heads: list[Item]) -> list[Item]:
         if not (long := self._long):
@@ -206,9 +179,8 @@ class History:
     def never_recalled(self) -> list[str]:
         """The ids of the messages that are in the prompt wherever history starts, or that cannot be."""
         user = [] if self._user is None else [self._heads[self._user]]
-        return self._unusable + [
-            message.id for message in self.leading + self._whole(self._kept_summary) + user
-        ]
+        never = self._unusable + self.leading + self._whole(self._kept_summary) + user
+        return [message.id for message in never]
 
     def sequence_at(self, start: int) -> int:
         return self._heads[start].sequence
@@ -221,7 +193,3 @@ class History:
     def messages(self, start: int) -> list[Item]:
         """In the prompt's order, after the leading ones."""
         return self.before(start)[len(self.leading) :] + self._whole(self._heads[start:])
-
-    def older(self, start: int) -> list[Item]:
-        """The messages before the start, whether or not the prompt holds them."""
-        return self._whole(self._summary + self._heads[:start])

@@ -9,6 +9,7 @@ Invariants:
 
 import weakref
 from array import array
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import compress, islice
@@ -55,8 +56,7 @@ class Index:
     def __init__(self, conversation: Conversation) -> None:
         self._empty()
         self.released = False
-        for item in conversation.items.values():
-            self.changed(None, item)
+        self._waiting = {item.id: item for item in conversation.items.values() if not item.hidden}
 
     def _empty(self) -> None:
         self.items: list[Item] = []
@@ -155,11 +155,12 @@ class Index:
         """Some of the items that the server's model has yet to see."""
         return [self.items[self.slots[item_id]] for item_id in islice(self._unembedded, limit)]
 
-    def embedded(self, item: Item, vector: Vector) -> None:
-        """Keep the model's vector, unless the item has changed in the meantime."""
+    def embedded(self, item: Item, vector: Vector | None) -> None:
+        """Keep the model's vector, if it made one, unless the item has changed in the meantime."""
         if item.id in self._unembedded and self.items[slot := self.slots[item.id]].content == item.content:
             del self._unembedded[item.id]
-            self.made.add(slot, vector)
+            if vector is not None:
+                self.made.add(slot, vector)
 
 
 class Indexes:
@@ -171,7 +172,7 @@ class Indexes:
         # Weak, so that an index goes with its conversation. Oldest first.
         self._sizes: dict[weakref.ref[Index], int] = {}
         self._gone: list[weakref.ref[Index]] = []
-        self._building: set[Index] = set()
+        self._building: Counter[Index] = Counter()
 
     def of(self, conversation: Conversation) -> Index:
         index = conversation.views.get(_VIEW)
@@ -182,11 +183,11 @@ class Indexes:
     @contextmanager
     def building(self, index: Index) -> Iterator[None]:
         """Meanwhile it is not released, or two large indexes could keep each other from being finished."""
-        self._building.add(index)
+        self._building[index] += 1
         try:
             yield
         finally:
-            self._building.discard(index)
+            self._building -= Counter([index])
             self.used(index)
 
     def used(self, index: Index) -> None:

@@ -41,7 +41,7 @@ class Memory:
     def add_pinned(self, item: Item) -> None:
         line, cost = framing.note_line(item, self._count)
         self._fits(self._pinned, item.category, cost, None)
-        self._pinned.add(line, item.category, (0, item.sequence))
+        self._pinned.add(line, item.category, 0, item.sequence)
         self.items[item.id] = item
 
     def add_context(self, context: Context, limit: int) -> bool:
@@ -74,7 +74,7 @@ class Memory:
             else:
                 line, cost = framing.note_line(note, self._count)
                 if self._fits(self._notes, "", cost, limit):
-                    self._notes.add(line, order=(-attention, note.sequence))
+                    self._notes.add(line, "", -attention, note.sequence)
                     self.items[note.id] = note
                     if matches:
                         self.matching_notes.append(note)
@@ -95,7 +95,7 @@ class Memory:
                 line, cost = framing.message_line(message, self._count)
                 day = framing.day_of(message, self._now)
                 if self._fits(self._messages, day, cost, limit):
-                    self._messages.add(line, day, (0, message.sequence))
+                    self._messages.add(line, day, 0, message.sequence)
                     self.items[message.id] = message
                 else:
                     misses += 1

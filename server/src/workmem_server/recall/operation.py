@@ -26,9 +26,10 @@ class Means(Struct, frozen=True):
     indexes: Indexes
     # The query, as the server's model embeds it.
     meaning: Vector | None = None
-    # Whether to raise Unready. If not, words are indexed on the spot, and items that the model has not seen
-    # are ranked by words alone.
-    may_wait: bool = False
+    # Whether to raise Unready for words that are not indexed. If not, they are indexed on the spot.
+    waits_for_words: bool = False
+    # And for items that the model has not seen. If not, they are ranked by words alone.
+    waits_for_model: bool = False
 
 
 class Recall(Operation, frozen=True, kw_only=True):
@@ -54,11 +55,11 @@ class Recall(Operation, frozen=True, kw_only=True):
         indexes, made = self.means.indexes, self.means.meaning if given is None else None
         index = indexes.of(conversation)
         try:
-            if self.means.may_wait and index.far_behind():
+            if self.means.waits_for_words and index.far_behind():
                 raise Unready(index, made is not None)
             while index.catch_up():
                 pass
-            if self.means.may_wait and made is not None and index.unembedded(1):
+            if self.means.waits_for_model and made is not None and index.unembedded(1):
                 raise Unready(index, True)
             return Ranking(index, Query(self.query, given, made), generous=generous, without=without)
         finally:

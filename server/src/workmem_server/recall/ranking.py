@@ -96,7 +96,7 @@ class Ranking:
         scores = scores * (1 - RECENCY / max(1, len(slots)) * np.arange(len(slots))[::-1])
         matches = scores.nonzero()[0]
         order = matches[scores[matches].argsort(kind="stable")[::-1]]
-        return Ranked(self._items, slots[order], scores[order], self._table[SEQUENCE][slots[order]])
+        return Ranked(self._items, slots[order], scores[order])
 
     def matches(self, lanes: frozenset[int]) -> "Ranked":
         """The items that match by themselves."""
@@ -136,19 +136,11 @@ class Ranking:
 class Ranked:
     """Items with their scores, best first. Most are never looked at, so they stay in arrays."""
 
-    def __init__(self, items: list[Item], slots: Ints, scores: Floats, sequences: Ints) -> None:
-        self._items, self._slots, self._scores, self._sequences = items, slots, scores, sequences
+    def __init__(self, items: list[Item], slots: Ints, scores: Floats) -> None:
+        self._items, self._slots, self._scores = items, slots, scores
 
     def __iter__(self) -> Iterator[tuple[Item, float]]:
         for start in range(0, len(self._slots), _PAGE):
             page = slice(start, start + _PAGE)
             items = map(self._items.__getitem__, self._slots[page].tolist())
             yield from zip(items, self._scores[page].tolist(), strict=True)
-
-    def scores_of(self, sequences: Ints) -> Floats:
-        """The score of each of these items, or 0. They are in order, and there is at least one."""
-        scores = np.zeros(len(sequences))
-        places = sequences.searchsorted(self._sequences).clip(max=len(sequences) - 1)
-        among = sequences[places] == self._sequences
-        scores[places[among]] = self._scores[among]
-        return scores
