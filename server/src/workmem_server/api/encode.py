@@ -20,9 +20,7 @@ def time(out: Timestamp | Duration, microseconds: int) -> None:
     out.nanos = microseconds % SECOND * 1000
 
 
-def item(
-    out: item_pb2.Item, value: Item, conversation_id: str, attention: float, payload: bool = True
-) -> None:
+def item(out: item_pb2.Item, value: Item, conversation_id: str, attention: float) -> None:
     out.id = value.id
     out.conversation_id = conversation_id
     out.sequence = value.sequence
@@ -49,10 +47,17 @@ def item(
     if value.volatile or value.hidden or value.queued:
         out.volatile, out.hidden, out.consolidation_candidate = value.volatile, value.hidden, value.queued
     out.kind = value.kind  # type: ignore[assignment]
-    if payload and value.kind:
+    if value.kind:
         _payload(out, value)
     else:
         out.payload_omitted = True
+
+
+def short_item(out: item_pb2.Item, value: Item) -> None:
+    """Only what its writer cannot know already."""
+    out.id, out.sequence, out.revision = value.id, value.sequence, value.revision
+    out.lane, out.kind = value.lane, value.kind  # type: ignore[assignment]
+    out.payload_omitted = True
 
 
 def _payload(out: item_pb2.Item, value: Item) -> None:

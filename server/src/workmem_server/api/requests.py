@@ -2,7 +2,7 @@
 
 from workmem.v1 import consolidation_pb2, context_pb2, conversation_pb2, item_pb2, message_pb2, policy_pb2
 from workmem_server.api import decode
-from workmem_server.api.scope import Scope
+from workmem_server.api.scope import Scope, listing_of
 from workmem_server.core import drafts, jsontext
 from workmem_server.core.context import parse_patch
 from workmem_server.core.errors import invalid
@@ -71,7 +71,7 @@ def mark_for_consolidation(request: consolidation_pb2.MarkForConsolidationReques
 
 def _paging(request: _List, scope: Scope) -> listing.Paging:
     token = request.page_token
-    resume = scope.page_position(request.DESCRIPTOR.name, token, tuple[int, ...]) if token else ()
+    resume = scope.page_position(listing_of(request), token, tuple[int, ...]) if token else ()
     return listing.Paging(decode.not_negative("page_size", request.page_size), request.unpaged, resume)
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from workmem.v1 import conversation_pb2, item_pb2, message_pb2, policy_pb2
 from workmem_server.api import encode
-from workmem_server.api.scope import Scope
+from workmem_server.api.scope import Scope, listing_of
 from workmem_server.core.context import Context
 from workmem_server.core.item import Item
 from workmem_server.core.limits import PAGE_BYTES
@@ -18,6 +18,8 @@ from workmem_server.core.paging import wire_size
 from workmem_server.core.policy import Overrides, Policy
 from workmem_server.core.times import NEVER
 from workmem_server.core.transaction import Outcome
+
+_SHORT_FORM_BYTES = 96
 
 # The response, the result, the request, and the call.
 Writer = Callable[[Any, Any, Any, Scope, Outcome], None]
@@ -32,35 +34,31 @@ def item(out: Any, result: Item | None, request: Any, scope: Scope, outcome: Out
         scope.encode_item(out.item, result, outcome)
 
 
-def added_messages(
-    out: message_pb2.AddMessagesResponse,
-    result: list[Item],
-    request: message_pb2.AddMessagesRequest,
-    scope: Scope,
-    outcome: Outcome,
-) -> None:
+def added_messages(out: Any, result: list[Item], request: Any, scope: Scope, outcome: Outcome) -> None:
     if len(result) == 1 or request.full_reply:
         for message in result:
             scope.encode_item(out.items.add(), message, outcome)
         return
-    # Every item's envelope is set aside first, since that part is never left out.
-    room = PAGE_BYTES - len(result) * wire_size(Item())
+    # Every message's short form is set aside first, since that is never left out.
+    room = PAGE_BYTES - len(result) * _SHORT_FORM_BYTES
     for message in result:
-        room -= 2 * message.size
-        scope.encode_item(out.items.add(), message, outcome, payload=room >= 0)
+        room -= wire_size(message)
+        if room >= 0:
+            scope.encode_item(out.items.add(), message, outcome)
+        else:
+            encode.short_item(out.items.add(), message)
 
 
 def compaction(
     out: message_pb2.CompactMessagesResponse, result: Compaction, request: Any, scope: Scope, outcome: Outcome
 ) -> None:
     out.count = result.count
-    for message in result.summary:
-        scope.encode_item(out.items.add(), message, outcome)
+    added_messages(out, result.summary, request, scope, outcome)
 
 
 def _next_page(out: Any, page: Page, request: Any, scope: Scope) -> None:
     if page.resume:
-        out.next_page_token = scope.page_token(request.DESCRIPTOR.name, page.resume)
+        out.next_page_token = scope.page_token(listing_of(request), page.resume)
 
 
 def items(out: item_pb2.ListItemsResponse, page: Page, request: Any, scope: Scope, outcome: Outcome) -> None:
@@ -113,6 +111,6 @@ def stats(
     encode.stats(out.stats, result.tally, result.created_range, outcome.now)
     out.revision, out.has_context = result.revision, result.has_context
     out.notes, out.messages, out.pinned = result.notes, result.messages, result.pinned
-    if result.idle_at != NEVER:
-        encode.time(out.idle_at, result.idle_at)
+    if result.revision and outcome.now < outcome.idle_at < NEVER:
+        encode.time(out.idle_at, outcome.idle_at)
     encode.time(out.now, outcome.now)

@@ -2,7 +2,7 @@
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from hashlib import blake2b
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -15,6 +15,11 @@ from workmem_server.core.rules import Rules
 from workmem_server.core.transaction import Outcome
 
 T = TypeVar("T")
+
+
+def listing_of(request: Any) -> str:
+    """The name of the list that a request pages through."""
+    return f"{request.DESCRIPTOR.name}{'/reverse' if getattr(request, 'reverse', False) else ''}"
 
 
 class Scope(msgspec.Struct, gc=False):
@@ -32,8 +37,8 @@ class Scope(msgspec.Struct, gc=False):
             what = f"the call has {self.messages:,} messages"
             raise over_limit(field, what, "max_messages_per_call", maximum)
 
-    def encode_item(self, out: item_pb2.Item, item: Item, outcome: Outcome, payload: bool = True) -> None:
-        encode.item(out, item, self.address[1], item.attention(outcome.now, outcome.half_life), payload)
+    def encode_item(self, out: item_pb2.Item, item: Item, outcome: Outcome) -> None:
+        encode.item(out, item, self.address[1], item.attention(outcome.now, outcome.half_life))
 
     def page_token(self, listing: str, position: object) -> str:
         """It names its store, namespace, conversation and list, so that it is refused anywhere else."""

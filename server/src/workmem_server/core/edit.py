@@ -28,6 +28,7 @@ class Edit:
         "adds",
         "change",
         "cleared",
+        "context_bytes",
         "conversation",
         "header",
         "now",
@@ -62,7 +63,8 @@ class Edit:
         self.adds = self.cleared = False
         # Every write does, but a restore, which brings its own idle deadline.
         self.restarts_idle = True
-        self._marked_bytes = self._promoted_bytes = self.response_bytes = self.receipt_growth = 0
+        self._marked_bytes = self._promoted_bytes = 0
+        self.response_bytes = self.context_bytes = self.receipt_growth = 0
         # For each item that this change both wrote and marked, its place in `change.handovers`.
         self._own_marks: dict[str, int] = {}
         self._before = (

@@ -3,7 +3,7 @@
 from workmem_server.core.context import Context, Patch, make_context, patched, trim_turns
 from workmem_server.core.conversation import Receipt
 from workmem_server.core.edit import Edit
-from workmem_server.core.errors import check_revision
+from workmem_server.core.errors import check_revision, over_limit
 from workmem_server.core.events import Cause, EventKind
 from workmem_server.core.transaction import Operation
 
@@ -13,6 +13,11 @@ def _current(edit: Edit, if_revision: int | None = None) -> Context | None:
     check_revision(if_revision, context.revision if context else 0, "context")
     if context is not None:
         edit.charge(2 * context.size)
+        # Each step parses all of it, so a small request could otherwise hold the server for seconds.
+        edit.context_bytes += context.size
+        if edit.context_bytes > context.size and edit.context_bytes > edit.rules.limits.max_request_bytes:
+            what = f"would go through {edit.context_bytes:,} bytes of context or more"
+            raise over_limit("operations", what, "max_request_bytes", edit.rules.limits.max_request_bytes)
     return context
 
 

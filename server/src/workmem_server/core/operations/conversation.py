@@ -10,7 +10,6 @@ from workmem_server.core.errors import check_revision, over_limit
 from workmem_server.core.events import Cause, EventKind
 from workmem_server.core.item import Lane
 from workmem_server.core.policy import Overrides, Policy
-from workmem_server.core.times import NEVER
 from workmem_server.core.transaction import Operation
 
 
@@ -98,7 +97,6 @@ class ConversationStats(Struct, frozen=True, gc=False):
     messages: int = 0
     pinned: int = 0
     has_context: bool = False
-    idle_at: int = NEVER
 
 
 class GetStats(Operation, frozen=True):
@@ -127,5 +125,4 @@ class GetStats(Operation, frozen=True):
             len(conversation.messages),
             len(conversation.pinned),
             conversation.context is not None,
-            NEVER if header.idle else header.idle_at,
         )

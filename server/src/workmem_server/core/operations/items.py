@@ -28,7 +28,7 @@ class PutItem(Operation, frozen=True):
         old = None if key is None else edit.conversation.keys.get(key)
         if self.if_revision is not None:
             check_revision(self.if_revision, old.revision if old else 0, "item")
-        if old is not None and self.skip_existing:
+        if old is not None and self.skip_existing and old.lane is not Lane.MESSAGES:
             edit.charge(wire_size(old))
             return old
         return write_item(edit, self.draft, old)
