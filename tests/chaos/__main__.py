@@ -13,6 +13,8 @@ from tests.chaos.run import SCENARIOS, run
 from tests.chaos.verdict import Verdict, save
 from tests.support.programs import find_program
 
+_FAULTS = sorted({kind for scenario in SCENARIOS.values() for kind in scenario.faults})
+
 
 @click.command(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
 @click.option(
@@ -22,12 +24,15 @@ from tests.support.programs import find_program
     multiple=True,
     help="Repeatable. By default, all.",
 )
+@click.option(
+    "--fault", "kinds", type=click.Choice(_FAULTS), multiple=True, help="Repeatable. By default, all."
+)
 @click.option("--seed", "seeds", type=int, multiple=True, help="Repeatable. By default, a random one.")
 @click.option(
     "--seconds",
     type=click.IntRange(0, 600),
     default=30,
-    help="Time after which a scenario starts no further fault, once it has had each.",
+    help="When a scenario stops starting faults, once it has had each.",
 )
 @click.option(
     "--out",
@@ -35,32 +40,43 @@ from tests.support.programs import find_program
     default="build/chaos",
     help="Where a failed run's history and logs go.",
 )
-def main(names, seeds, seconds, out):
+def main(names, kinds, seeds, seconds, out):
     """Drive clients through three workmem replicas while things break, and check the guarantees."""
     if not find_program("valkey-server", "redis-server"):
         raise click.ClickException("valkey-server is not installed: run `make tools`")
-    # Unwind, so that files are removed too.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    # The SDK warns of each outage, and here those are the point.
-    logging.getLogger("workmem").setLevel(logging.ERROR)
-    runs = [(name, seed) for seed in seeds or [random.randrange(10**6)] for name in names or SCENARIOS]
-    failed = sum(not _passes(name, seed, seconds, out) for name, seed in runs)
-    click.echo(f"{len(runs) - failed} passed, {failed} failed")
-    sys.exit(1 if failed else 0)
+    chosen = {
+        name: SCENARIOS[name]._replace(faults=faults)
+        for name in names or SCENARIOS
+        if (faults := tuple(kind for kind in SCENARIOS[name].faults if not kinds or kind in kinds))
+    }
+    if not chosen:
+        raise click.UsageError("none of those scenarios has any of those faults")
+    results = []
+    for seed in seeds or [random.randrange(10**6)]:
+        for name, scenario in chosen.items():
+            click.echo(f"{name}, seed {seed}")
+            results.append(_passes(scenario, seed, seconds, out / f"{name}-{seed}"))
+            if not results[-1]:
+                again = f"--scenario {name} --seed {seed} --seconds {seconds}"
+                click.echo(f'  again    make chaos ARGS="{" --fault ".join([again, *kinds])}"')
+    click.echo(f"{results.count(True)} passed, {results.count(False)} failed")
+    sys.exit(0 if all(results) else 1)
 
 
-def _passes(name, seed, seconds, out):
-    click.echo(f"{name}, seed {seed}")
+def _passes(scenario, seed, seconds, directory):
     began = time.monotonic()
-    history, logs = run(SCENARIOS[name], seed, seconds)
-    verdict = Verdict(history, SCENARIOS[name].faults)
-    click.echo(f"{verdict}\n  {'took':9}{time.monotonic() - began:.0f} s")
+    history, logs = run(scenario, seed, seconds)
+    verdict = Verdict(history, scenario.faults)
+    click.echo(f"{verdict}\n  took     {time.monotonic() - began:.0f} s")
     if not verdict.passed:
-        save(out / f"{name}-{seed}", history, logs)
-        click.echo(f"  {'saved':9}{out / f'{name}-{seed}'}")
-        click.echo(f'  {"again":9}make chaos ARGS="--scenario {name} --seed {seed} --seconds {seconds}"')
+        save(directory, history, logs)
+        click.echo(f"  saved    {directory}")
     return verdict.passed
 
 
 if __name__ == "__main__":
+    # Unwind, so that files are removed too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    # The SDK warns of each outage, and here those are the point.
+    logging.getLogger("workmem").setLevel(logging.ERROR)
     main(prog_name="python -m tests.chaos")

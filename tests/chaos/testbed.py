@@ -1,6 +1,7 @@
 """Three `workmem serve` processes on one Valkey deployment, and the connections that faults can break."""
 
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 from tests.support.process import serving
@@ -63,7 +64,10 @@ class Testbed:
         with ExitStack() as stack:
             stack.enter_context(self.valkey)
             arguments = ("--wait-replicas", self.wait_replicas)
-            self.replicas = [Replica(stack, self.valkey, arguments) for _ in range(REPLICAS)]
+            with ThreadPoolExecutor(REPLICAS) as pool:
+                self.replicas = list(
+                    pool.map(lambda _: Replica(stack, self.valkey, arguments), range(REPLICAS))
+                )
             self._stack = stack.pop_all()
         return self
 
