@@ -24,6 +24,8 @@ from workmem_server import embedded
 BUDGET = 4000
 # What assemble adds for each message, and once for the reply. The sliding window pays the same.
 MESSAGE_FRAMING, REPLY_FRAMING = 4, 3
+# The most seconds that a query waits for embeddings.
+MODEL_PATIENCE = 5
 FILES = ("locomo", "qmsum", "xquad", "tau_airline", "tau2_retail")
 _ids = count()
 
@@ -72,6 +74,16 @@ def fresh(client):
     chat.clear()
 
 
+def stored(chat, record):
+    """Adds the turns, and returns them once the server's model, if it has one, has seen them all."""
+    items, waited = chat.add_messages(transcript(record)), MODEL_PATIENCE
+    while waited >= MODEL_PATIENCE:
+        start = time.monotonic()
+        chat.search("ready")
+        waited = time.monotonic() - start
+    return items
+
+
 def window(items, budget):
     """The last messages that fit."""
     room, start = budget - REPLY_FRAMING, len(items)
@@ -97,7 +109,7 @@ def evidence_recall(client, records, budget):
     ours, theirs = [], []
     for record in records:
         with fresh(client) as chat:
-            items = chat.add_messages(transcript(record))
+            items = stored(chat, record)
             last = window(items, budget)
             ours += shares_kept(record, items, lambda query: chat.assemble(query, budget).items)
             theirs += shares_kept(record, items, lambda query, last=last: last)
@@ -118,7 +130,7 @@ def languages(client, folder):
     rows = []
     for record in load(folder, "xquad"):
         with fresh(client) as chat:
-            items = chat.add_messages(transcript(record))
+            items = stored(chat, record)
             first = shares_kept(
                 record, items, lambda query: [hit.item for hit in chat.search(query, limit=1)]
             )

@@ -1,12 +1,15 @@
 """The optional parts, with the real model and a real tokenizer from Hugging Face."""
 
+import asyncio
 import os
 from pathlib import Path
+from threading import Event
 
 import pytest
 
 from tests.support.transcripts import assistant, user
 from workmem_server.core.errors import StartupError
+from workmem_server.engine import recaller
 from workmem_server.engine.models import find_file
 from workmem_server.settings import Settings
 
@@ -90,3 +93,42 @@ def test_a_named_tokenizer_counts_exactly_and_prompts_stay_within_it(serve, conn
         prompt = chat.assemble("parcel 7", budget)
         recount = 3 + sum(4 + count(message["content"]) for message in prompt.messages)
         assert 0.9 * prompt.tokens <= recount <= prompt.tokens <= budget
+
+
+def test_a_query_does_not_wait_out_a_long_backlog_and_the_model_carries_on(serve, connect, monkeypatch):
+    fetched(MODEL, "onnx/model.onnx")
+    server = serve(embedding_enabled=True)
+    chat, embedder = connect(server).conversation("c"), server.server.engine.recaller.embedder
+    embed, resume, finished = embedder.embed, Event(), Event()
+
+    async def held_up(texts):
+        await asyncio.to_thread(resume.wait, 60)
+        vectors = await embed(texts)
+        if "My puppy chewed the sofa" in texts:
+            finished.set()
+        return vectors
+
+    monkeypatch.setattr(embedder, "embed", held_up)
+    chat.add("My puppy chewed the sofa")
+    chat.add_messages([user(f"Invoice {number} is overdue") for number in range(20)])
+    with monkeypatch.context() as hurried:
+        hurried.setattr(recaller, "MODEL_PATIENCE", 0)
+        assert [hit.item.content for hit in chat.search("dog 17")] == ["Invoice 17 is overdue"]
+    resume.set()
+    assert finished.wait(60)
+    assert chat.search("dog")[0].item.content == "My puppy chewed the sofa"
+
+
+def test_words_still_find_what_the_model_fails_on(serve, connect, monkeypatch, caplog):
+    fetched(MODEL, "onnx/model.onnx")
+    server = serve(embedding_enabled=True)
+    chat = connect(server).conversation("c")
+
+    async def broken(texts):
+        raise RuntimeError("out of memory")
+
+    monkeypatch.setattr(server.server.engine.recaller.embedder, "embed", broken)
+    note = chat.add("Invoice 7731 is overdue")
+    assert [hit.item.id for hit in chat.search("7731")] == [note.id]
+    assert "The embedding model failed" in caplog.text
+    caplog.clear()

@@ -1,3 +1,4 @@
+import gc
 import math
 
 import pytest
@@ -179,3 +180,24 @@ def test_bad_arguments_name_their_cause(chat):
     ]:
         with pytest.raises(InvalidArgumentError, match=cause):
             call()
+
+
+def test_an_index_goes_with_its_conversation_without_a_garbage_collection(server, client):
+    indexes = server.server.engine.recaller.indexes
+    large, small = client.conversation("large"), client.conversation("small")
+    large.add_messages([user(f"filler {number} " * 100) for number in range(300)])
+    small.add("filler")
+    gc.disable()
+    try:
+        assert large.assemble("filler", 2000).items and indexes.size > 50_000
+        large.clear()
+        assert small.search("filler") and indexes.size < 10_000
+    finally:
+        gc.enable()
+
+
+def test_hits_are_in_order_however_many_are_asked_for(chat):
+    stored = chat.add_messages([user("zebra " * (1 + number % 3) + "end") for number in range(400)])
+    hits = chat.search("zebra", 1000)
+    assert sorted(hit.item.id for hit in hits) == [item.id for item in stored]
+    assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)

@@ -1,7 +1,7 @@
 """Readies what a search needs outside the conversation's mutex: its index in slices, embeddings on threads.
 
-So writes and other calls go on meanwhile. A call that times out leaves its progress to the next, and embedding
-goes on without it.
+So writes and other calls go on meanwhile. A call that times out leaves its progress to the next, and
+embedding goes on without it.
 """
 
 import asyncio

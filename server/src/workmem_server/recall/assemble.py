@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from workmem_server.core import jsontext
-from workmem_server.core.conversation import Conversation
+from workmem_server.core.conversation import Conversation, by_sequence
 from workmem_server.core.edit import Edit
 from workmem_server.core.errors import Failure, Reason
 from workmem_server.core.item import Item, Lane, Payload
@@ -136,7 +136,7 @@ class _Assembly:
             self.stable += (
                 cost + self.pinned.tags_cost(item.category) + (0 if self.pinned else MESSAGE_FRAMING)
             )
-            self.pinned.add(line, item.category, 0, item.sequence)
+            self.pinned.add(line, item.category, item.sequence)
             self.pinned_items.append(item)
 
     def _check_budget(self) -> None:
@@ -206,7 +206,8 @@ class _Assembly:
         self.dropped["budget"] += [note.id for note in notes if note.id not in recalled]
         self.dropped["before_first_user"] += stranded
         if not self.request.peek:
-            for note in self.memory.matching_notes:
+            # In the lane's order, each is found close to the one before.
+            for note in sorted(self.memory.matching_notes, key=by_sequence):
                 recalled[note.id] = edit.access(note)
 
         pinned, memory = self.pinned.text().removesuffix("\n"), self.memory.text()

@@ -13,7 +13,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import compress, islice
-from operator import attrgetter
 
 import numpy as np
 
@@ -34,7 +33,18 @@ _INDEX_BYTES, _SLOT_BYTES, _WAITING_BYTES = 2000, 200, 60
 LANE, SEQUENCE, LENGTH, TOKENS = range(4)
 _COLUMNS = 4
 _GONE = Item()
-_indexed = attrgetter("content", "message", "lane", "hidden", "tokens", "tool_name", "embedding")
+
+
+def _reads_alike(old: Item, new: Item) -> bool:
+    return (
+        new.content == old.content
+        and new.message == old.message
+        and new.lane == old.lane
+        and new.hidden == old.hidden
+        and new.tokens == old.tokens
+        and new.tool_name == old.tool_name
+        and new.embedding == old.embedding
+    )
 
 
 def _work(item: Item) -> int:
@@ -86,15 +96,16 @@ class Index:
     def changed(self, old: Item | None, new: Item | None) -> None:
         if self.released:
             return
-        if old is not None and self._waiting.pop(old.id, None) is None and old.id in self.slots:
-            slot = self.slots[old.id]
-            if new is not None and _indexed(new) == _indexed(old):
+        if old is not None and (slot := self.slots.get(old.id)) is not None:
+            if new is not None and _reads_alike(old, new):
                 self.items[slot] = new
                 return
             del self.slots[old.id]
             self._unembedded.pop(old.id, None)
             self.items[slot], self._table[slot * _COLUMNS + LANE] = _GONE, 0
             self._dead_work += _work(old)
+        elif old is not None:
+            self._waiting.pop(old.id, None)
         if new is not None and not new.hidden:
             self._waiting[new.id] = new
 

@@ -7,7 +7,7 @@ from workmem_server.core.item import Item
 from workmem_server.core.messages import MESSAGE_FRAMING
 from workmem_server.core.tokens import TokenCounter
 from workmem_server.recall import framing
-from workmem_server.recall.framing import Section
+from workmem_server.recall.framing import Line, Section
 from workmem_server.recall.notes import Candidate
 
 # Packing ends after this many items have not fitted. A long one that is passed over while there is still room
@@ -41,7 +41,7 @@ class Memory:
     def add_pinned(self, item: Item) -> None:
         line, cost = framing.note_line(item, self._count)
         self._fits(self._pinned, item.category, cost, None)
-        self._pinned.add(line, item.category, 0, item.sequence)
+        self._pinned.add(line, item.category, item.sequence)
         self.items[item.id] = item
 
     def add_context(self, context: Context, limit: int) -> bool:
@@ -65,23 +65,27 @@ class Memory:
 
     def add_notes(self, candidates: Iterable[Candidate], limit: int) -> None:
         """They are shown by attention."""
-        misses = 0
+        items, count, misses = self.items, self._count, 0
+        lines: list[Line] = []
+        tokens = (self.tokens or self._wrapping) + self._notes.tags_cost()
         for note, matches, attention in candidates:
-            if note.id in self.items:
+            if note.id in items:
                 continue
-            if self.tokens + note.tokens >= limit:
-                misses += self.tokens + _SHORT > limit
+            if tokens + note.tokens >= limit:
+                misses += tokens + _SHORT > limit
             else:
-                line, cost = framing.note_line(note, self._count)
-                if self._fits(self._notes, "", cost, limit):
-                    self._notes.add(line, "", -attention, note.sequence)
-                    self.items[note.id] = note
+                line, cost = framing.note_line(note, count)
+                if tokens + cost > limit:
+                    misses += 1
+                else:
+                    self.tokens = tokens = tokens + cost
+                    lines.append((-attention, note.sequence, line))
+                    items[note.id] = note
                     if matches:
                         self.matching_notes.append(note)
-                else:
-                    misses += 1
             if misses == _MOST_MISSES:
-                return
+                break
+        self._notes.extend(lines)
 
     def add_messages(self, messages: Iterable[Item], limit: int) -> None:
         """They are shown in the transcript's order."""
@@ -95,7 +99,7 @@ class Memory:
                 line, cost = framing.message_line(message, self._count)
                 day = framing.day_of(message, self._now)
                 if self._fits(self._messages, day, cost, limit):
-                    self._messages.add(line, day, 0, message.sequence)
+                    self._messages.add(line, day, message.sequence)
                     self.items[message.id] = message
                 else:
                     misses += 1

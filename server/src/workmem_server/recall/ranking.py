@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from msgspec import Struct
 
-from workmem_server.core.item import Item, Lane
+from workmem_server.core.item import MESSAGES, Item
 from workmem_server.recall.index import LANE, LENGTH, SEQUENCE, TOKENS, Index
 from workmem_server.recall.postings import Floats, Ints, Mask
 from workmem_server.recall.terms import as_speaker, query_terms
@@ -25,9 +25,10 @@ UNRELATED = 0.2
 NEIGHBOURS = {1: 0.8, -1: 0.6, 2: 0.5, -2: 0.35}
 # A message also gains from the matches within this many places, since a topic lasts a while.
 TOPIC_REACH, TOPIC_WEIGHT = 16, 0.7
+_TOPIC_WINDOW = TOPIC_REACH + 1.0 - np.abs(np.arange(-TOPIC_REACH, TOPIC_REACH + 1))
 # A longer message must score more to be worth its room.
 USUAL_TOKENS = 64
-_PAGE = 64
+_PAGE = 128
 
 
 class Query(Struct, frozen=True):
@@ -44,7 +45,8 @@ class Ranking:
         The items whose ids are in `without` count for nothing.
         """
         self._items, self._table = index.items, index.table()
-        self._table[LANE][[index.slots[each] for each in without if each in index.slots]] = 0
+        if ignored := [index.slots[each] for each in without if each in index.slots]:
+            self._table[LANE][ignored] = 0
         self._live: Mask = self._table[LANE] > 0
         self._named: Mask = np.zeros(len(self._live), np.bool_)
         terms = query_terms(query.text)
@@ -88,15 +90,15 @@ class Ranking:
 
     def _in_order(self, which: Mask) -> Ints:
         slots = which.nonzero()[0]
-        ordered: Ints = slots[self._table[SEQUENCE][slots].argsort()]
+        # Slots are mostly in order already, which the stable sort is quick to find.
+        ordered: Ints = slots[self._table[SEQUENCE][slots].argsort(kind="stable")]
         return ordered
 
     def _best_first(self, slots: Ints, scores: Floats) -> "Ranked":
         """`slots` are oldest first."""
         scores = scores * (1 - RECENCY / max(1, len(slots)) * np.arange(len(slots))[::-1])
         matches = scores.nonzero()[0]
-        order = matches[scores[matches].argsort(kind="stable")[::-1]]
-        return Ranked(self._items, slots[order], scores[order])
+        return Ranked(self._items, slots[matches], scores[matches])
 
     def matches(self, lanes: frozenset[int]) -> "Ranked":
         """The items that match by themselves."""
@@ -106,7 +108,7 @@ class Ranking:
         return self._best_first(slots, scores[slots])
 
     def _messages_before(self, sequence: int) -> Mask:
-        which: Mask = (self._table[LANE] == Lane.MESSAGES.value) & (self._table[SEQUENCE] < sequence)
+        which: Mask = (self._table[LANE] == MESSAGES.value) & (self._table[SEQUENCE] < sequence)
         return which
 
     def any_message(self, before: int, most_tokens: int) -> bool:
@@ -125,8 +127,7 @@ class Ranking:
             if distance < 0:
                 source, target = slice(-distance, None), slice(None, distance)
             np.maximum(near[target], share * own[source], out=near[target])
-        window = TOPIC_REACH + 1 - np.abs(np.arange(-TOPIC_REACH, TOPIC_REACH + 1))
-        topic = np.convolve(own * own, window)[TOPIC_REACH:-TOPIC_REACH]
+        topic = np.convolve(own * own, _TOPIC_WINDOW)[TOPIC_REACH:-TOPIC_REACH]
         scores = own + near + TOPIC_WEIGHT * np.sqrt(topic / topic.max())
         scores[self._named[slots]] *= SPEAKER_BOOST
         scores /= np.maximum(1, self._table[TOKENS][slots] / USUAL_TOKENS)
@@ -134,13 +135,22 @@ class Ranking:
 
 
 class Ranked:
-    """Items with their scores, best first. Most are never looked at, so they stay in arrays."""
+    """Items with their scores, best first, and newest first on a tie.
+
+    Most are never looked at, so they stay in arrays, and only as many are sorted as are asked for.
+    """
 
     def __init__(self, items: list[Item], slots: Ints, scores: Floats) -> None:
+        """`slots` are oldest first."""
         self._items, self._slots, self._scores = items, slots, scores
 
     def __iter__(self) -> Iterator[tuple[Item, float]]:
-        for start in range(0, len(self._slots), _PAGE):
-            page = slice(start, start + _PAGE)
-            items = map(self._items.__getitem__, self._slots[page].tolist())
-            yield from zip(items, self._scores[page].tolist(), strict=True)
+        slots, scores, page = self._slots, self._scores, _PAGE
+        while len(slots):
+            place = max(0, len(scores) - page)
+            best = scores >= np.partition(scores, place)[place]
+            order = best.nonzero()[0]
+            order = order[scores[order].argsort(kind="stable")[::-1]]
+            items = map(self._items.__getitem__, slots[order].tolist())
+            yield from zip(items, scores[order].tolist(), strict=True)
+            slots, scores, page = slots[~best], scores[~best], 8 * page
