@@ -67,8 +67,7 @@ class _Commands(click.Group):
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
-            error.message += " A command's options go after its name."
-            raise
+            ctx.fail(f"{error.format_message()} A command's options go after its name.")
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
