@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 from typing import TypedDict
 from uuid import uuid4
 
@@ -138,6 +139,32 @@ def test_subgraph_calls_are_pruned_and_a_subgraphs_own_state_is_not(client):
     assert stats(client).count < 70
 
 
+def test_a_replay_finds_the_state_that_a_busier_subgraph_had_then(client):
+    busy = line(Log, **{f"n{n}": lambda _: {"log": ["."]} for n in range(6)}).compile(checkpointer=True)
+    graph = line(Log, call=lambda _: {"log": [len(busy.invoke({"log": []})["log"])]})
+    graph = graph.compile(checkpointer=WorkmemSaver(client, keep_checkpoints=9))
+    for _ in range(8):
+        graph.invoke({"log": []}, thread())
+    sixth = [state for state in graph.get_state_history(thread()) if state.next == ("call",)][2]
+    assert graph.invoke(None, sixth.config)["log"] == [6, 12, 18, 24, 30, 36]
+
+
+def test_travel_to_a_pruned_checkpoint_is_refused_and_the_thread_stays_whole(client):
+    graph = documents(WorkmemSaver(client, keep_checkpoints=2))
+    graph.invoke({"data": b"kept"}, thread())
+    early = graph.get_state(thread()).config
+    for _ in range(4):
+        state = graph.invoke({"data": b"kept"}, thread())
+    for travel in (
+        graph.get_state,
+        partial(graph.invoke, {}),
+        lambda at: graph.update_state(at, {"turn": 0}),
+    ):
+        with pytest.raises(workmem.NotFoundError, match="raise keep_checkpoints"):
+            travel(early)
+    assert graph.get_state(thread()).values == state == {"data": b"kept", "turn": 5}
+
+
 def test_a_paused_subgraph_outlives_the_pruning_that_its_siblings_cause(client):
     busy = line(Log, **{f"n{n}": lambda _: {"log": ["."]} for n in range(4)}).compile()
     paused = line(Log, first=lambda _: {"log": ["first"]}, ask=lambda _: {"log": [interrupt("?")]}).compile()
@@ -261,6 +288,13 @@ def test_a_thread_expires_whole_after_its_last_write(client, clock):
     clock.advance(timedelta(days=2))
     assert graph.get_state(thread()).values == {}
     assert client.conversations() == []
+
+
+def test_an_expiring_thread_is_not_promoted(serve, connect, clock):
+    client = connect(serve(promote_threshold=0))
+    documents(WorkmemSaver(client)).invoke({"data": b"old"}, thread())
+    clock.advance(timedelta(days=30))
+    assert client.stats().expired and client.consolidation_candidates() == []
 
 
 def test_an_encrypting_serializer_covers_values_writes_and_metadata(client):

@@ -1,5 +1,6 @@
 """How a thread lies in its conversation: hidden pinned items, which nothing evicts, under these keys.
 
+    format                     the version of this layout
     c/SPACE/ID                 a checkpoint's record
     r/SPACE/ID                 the record of a pruned one, whose writes a DeltaChannel still replays
     v/RANDOM#N                 a blob: a checkpoint's body, its metadata or one channel's value
@@ -7,8 +8,12 @@
     t/TRANSCRIPT/BASE#N        a blob: a TranscriptChannel's entries after BASE
     guard                      rewritten with each checkpoint, so that pruning notices a new one
     mark                       the size at which to prune next
+    horizon                    the greatest id among the checkpoints that the saver pruned unasked
 
 SPACE is a digest of the checkpoint namespace. A blob is cut into parts, numbered N, to fit in items.
+
+Threads outlive releases. Any change here, or to a Record's fields, needs a new VERSION and a reader for each
+earlier one, and leaves the key `format` where it is.
 """
 
 from __future__ import annotations
@@ -27,7 +32,8 @@ from workmem import Item, ItemOptions
 from workmem.integrations._bridge import AnyTransaction
 
 LIVE, RETIRED, VALUES, WRITES, TRANSCRIPTS = "c/", "r/", "v/", "w/", "t/"
-GUARD, MARK = "guard", "mark"
+FORMAT, GUARD, MARK, HORIZON = "format", "guard", "mark", "horizon"
+VERSION = 1
 OPTIONS: ItemOptions = {"pinned": True, "hidden": True, "tokens": 0}
 # Well within the server's default limit for one transaction.
 OPERATIONS = 500

@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import CheckpointTuple, DeltaChannelHistory, Pend
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptEntry, _TranscriptRef
 
-from workmem import NotFoundError
+from workmem import Item, NotFoundError, WorkmemError
 from workmem.integrations._bridge import AnyConversation, settled, transaction
 from workmem.integrations.langgraph import _layout as layout
 from workmem.integrations.langgraph._layout import Blob, Record, Typed
@@ -28,6 +28,15 @@ class Thread(NamedTuple):
         address = {"thread_id": self.id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
         return {"configurable": address}
 
+    def check_format(self, stored: Item | None) -> None:
+        """Another layout would look like an empty thread, and pruning would take its items for litter."""
+        if stored is not None and stored.value != layout.VERSION:
+            raise WorkmemError(
+                f"thread {self.id!r} is stored in format {stored.value!r}, and this release of workmem reads "
+                f"format {layout.VERSION}; upgrade it",
+                reason="UNKNOWN_FORMAT",
+            )
+
 
 class _Pruned(Exception):
     """What a record names went while it was being read."""
@@ -42,24 +51,54 @@ def gone(thread: Thread, checkpoint_id: str | None) -> NotFoundError:
 
 async def checkpoint(thread: Thread, namespace: str, checkpoint_id: str | None) -> CheckpointTuple | None:
     """With no id, the latest."""
-    if checkpoint_id:
-        key = layout.LIVE + layout.place(namespace, checkpoint_id)
-        item = await settled(thread.conversation.get_by_key(key))
-        return None if item is None else await load(thread, Record.read(item))
+    if not checkpoint_id:
+        return await _latest(thread, namespace)
+    if found := await _by_id(thread, namespace, checkpoint_id):
+        return found
+    horizon = await settled(thread.conversation.get_by_key(layout.HORIZON))
+    if horizon is not None and checkpoint_id <= horizon.value:
+        # Given None, LangGraph would run on from an empty state, and that would become the thread's latest.
+        raise NotFoundError(
+            f"checkpoint {checkpoint_id} is older than the history that thread {thread.id!r} keeps; "
+            "raise keep_checkpoints or max_bytes to reach further back"
+        )
+    return None
+
+
+async def _by_id(thread: Thread, namespace: str, checkpoint_id: str) -> CheckpointTuple | None:
+    async with transaction(thread.conversation) as tx:
+        tx.get_by_key(layout.FORMAT)
+        tx.get_by_key(layout.LIVE + layout.place(namespace, checkpoint_id))
+    version, item = tx.results
+    thread.check_format(version)
+    return None if item is None else await load(thread, Record.read(item))
+
+
+async def _latest(thread: Thread, namespace: str) -> CheckpointTuple | None:
     tried = None
-    while keys := await settled(thread.conversation.keys(layout.LIVE + layout.space(namespace))):
+    while True:
+        async with transaction(thread.conversation) as tx:
+            tx.get_by_key(layout.FORMAT)
+            tx.keys(layout.LIVE + layout.space(namespace))
+        version, keys = tx.results
+        thread.check_format(version)
+        if not keys:
+            return None
         latest = max(map(layout.checkpoint_id_of, keys))
-        if found := await checkpoint(thread, namespace, latest):
+        if found := await _by_id(thread, namespace, latest):
             return found
         if latest == tried:
             raise gone(thread, latest)
         tried = latest
-    return None
 
 
 async def records(thread: Thread, namespace: str | None) -> list[Record]:
-    prefix = layout.LIVE + ("" if namespace is None else layout.space(namespace))
-    return [Record.read(item) for item in await settled(thread.conversation.items(prefix=prefix))]
+    async with transaction(thread.conversation) as tx:
+        tx.get_by_key(layout.FORMAT)
+        tx.items(prefix=layout.LIVE + ("" if namespace is None else layout.space(namespace)))
+    version, items = tx.results
+    thread.check_format(version)
+    return [Record.read(item) for item in items]
 
 
 async def load(

@@ -2,11 +2,13 @@
 
 Invariant: a checkpoint that can be read is whole. Its values and transcripts stay with it, and so do its
 ancestors' writes, back to the last snapshot of each DeltaChannel. An ancestor that stays only for that is
-retired: it can no longer be read itself, since its own ancestors may be gone.
+retired: it can no longer be read itself, since its own ancestors may be gone. A checkpoint of the top graph
+also keeps the state that each stateful subgraph had at that moment, from which a replay starts it.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -36,13 +38,15 @@ class Contents:
         spaces: dict[str, list[Record]] = defaultdict(list)
         for record in self.live:
             spaces[record.namespace].append(record)
-        horizon = spaces[""][:depth][-1].id if spaces[""] else ""
-        return [
-            record
-            for records in spaces.values()
-            if records and not _call_before(records[0], horizon)
-            for record in records[:depth]
-        ]
+        kept = spaces.pop("", [])[:depth]
+        moments = [record.id for record in kept]
+        for namespace, records in spaces.items():
+            # One call's namespace names its task after a colon. A stateful subgraph's has no such part.
+            if ":" not in namespace:
+                kept += records[:depth] + _states_at(moments, records)
+            elif not moments or records[0].root_id is None or records[0].root_id >= moments[-1]:
+                kept += records[:depth]
+        return kept
 
     def latest(self) -> list[Record]:
         """The latest checkpoint of each namespace."""
@@ -58,9 +62,11 @@ class Contents:
             depth //= 2
 
 
-def _call_before(latest: Record, horizon: str) -> bool:
-    # One call's namespace names its task after a colon. A subgraph that keeps its state has no such part.
-    return ":" in latest.namespace and latest.root_id is not None and latest.root_id < horizon
+def _states_at(moments: list[str], newest_first: list[Record]) -> list[Record]:
+    """The last record before each of these checkpoint ids."""
+    records = newest_first[::-1]
+    counts = {bisect_left(records, moment, key=lambda record: record.id) for moment in moments}
+    return [records[count - 1] for count in counts if count]
 
 
 class Remainder:
@@ -78,6 +84,10 @@ class Remainder:
                 self._transcripts[prefix] = max(pointer.size, self._transcripts.get(prefix, 0))
         written = sum(writes.size for writes in contents.writes.values() if writes.place in self.records)
         self.size = written + sum(self._blobs.values()) + sum(self._transcripts.values())
+
+    def newest_dropped(self) -> str:
+        """The greatest id that can no longer be read, or "" if all stay."""
+        return next((r.id for r in self._contents.live if self.records.get(r.place) is not r), "")
 
     def changes(self, now: float) -> Iterator[str | Record]:
         """Keys to delete and records to write, in an order that keeps the invariant at every step."""

@@ -249,7 +249,7 @@ class WorkmemSaver(BaseCheckpointSaver[int]):
 
     async def _shrink(self, thread: Thread, depth: int, place: str) -> None:
         room = int(self.max_bytes / _upkeep.GROWTH)
-        await _upkeep.prune(thread, lambda contents: contents.within(depth, room, place), self.max_bytes)
+        await _upkeep.prune(thread, lambda held: held.within(depth, room, place), self.max_bytes, asked=False)
 
     async def _prune(self, thread_ids: Sequence[str], strategy: str) -> None:
         if strategy not in ("keep_latest", "delete"):
@@ -259,7 +259,9 @@ class WorkmemSaver(BaseCheckpointSaver[int]):
             if strategy == "delete":
                 await settled(thread.conversation.clear(purge=True))
             else:
-                await _upkeep.prune(thread, lambda held: Remainder(held, held.latest()), self.max_bytes)
+                await _upkeep.prune(
+                    thread, lambda held: Remainder(held, held.latest()), self.max_bytes, asked=True
+                )
 
     async def _delete_for_runs(self, run_ids: Sequence[str]) -> None:
         doomed = set(map(str, _ids("run_ids", run_ids)))
@@ -269,7 +271,7 @@ class WorkmemSaver(BaseCheckpointSaver[int]):
 
         for thread in await self._threads() if doomed else ():
             if any(record.run_id in doomed for record in await _reading.records(thread, None)):
-                await _upkeep.prune(thread, others, self.max_bytes)
+                await _upkeep.prune(thread, others, self.max_bytes, asked=True)
 
     async def _copy(self, source_id: str, target_id: str) -> None:
         await _upkeep.copy(self._thread(source_id), self._thread(target_id), self._policy)

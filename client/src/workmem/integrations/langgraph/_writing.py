@@ -23,6 +23,13 @@ from workmem.integrations.langgraph._reading import Thread, gone, stored_entries
 _ATTEMPTS = 8
 
 
+def claim(tx: AnyTransaction, policy: Policy) -> None:
+    """Make the conversation a thread's, whoever began it."""
+    # A server that promotes what expires would fill the consolidation queue with blobs.
+    tx.configure(policy, promote_threshold=None)
+    tx.set(layout.FORMAT, layout.VERSION, if_exists="skip", **layout.OPTIONS)
+
+
 async def put_writes(
     thread: Thread, policy: Policy, place: str, writes: Sequence[tuple[str, Any]], task_id: str, path: str
 ) -> None:
@@ -31,7 +38,7 @@ async def put_writes(
         for index, (channel, value) in enumerate(writes)
     )
     async with transaction(thread.conversation) as tx:
-        tx.configure(policy)
+        claim(tx, policy)
         layout.write_blob(tx, layout.writes_name(place, len(packed)), packed)
 
 
@@ -70,14 +77,16 @@ class Put:
             tx.get_by_key(layout.RETIRED + self.parent_place)
             tx.get_by_key(layout.LIVE + self.place)
             tx.get_by_key(layout.GUARD)
-        live, retired, stored_item, guard = tx.results
+            tx.get_by_key(layout.FORMAT)
+        live, retired, stored_item, guard, version = tx.results
+        self._thread.check_format(version)
         parent_item = live or retired
         parent = Record.read(parent_item) if parent_item else None
         stored = Record.read(stored_item) if stored_item else None
         record = self._record(parent)
 
         async with transaction(conversation) as tx:
-            tx.configure(policy)
+            claim(tx, policy)
             # The parent keeps what is shared from being pruned, so it must still be there.
             _require(tx, parent_item)
             for channel, value in self._checkpoint["channel_values"].items():
