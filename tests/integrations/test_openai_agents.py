@@ -145,7 +145,7 @@ async def test_an_approval_can_take_weeks(client, clock, streamed):
     assert await session.get_items() == []
 
 
-async def test_bounds(client, clock):
+async def test_bounds(client, clock, caplog):
     items = list(small_talk(600))
     roomy, tight = (
         WorkmemSession("a", client),
@@ -158,6 +158,26 @@ async def test_bounds(client, clock):
     assert await roomy.get_items() == items
     clock.advance(timedelta(days=400))
     assert await tight.get_items() == items[-2:]
+    [warning] = caplog.messages
+    assert "'b'" in warning and f"{len(items) - 2} oldest items were evicted" in warning
+
+
+async def test_eviction_for_size_is_logged(serve, connect, caplog):
+    session = WorkmemSession("s", connect(serve(max_conversation_bytes=4 * 2**20)))
+    for _ in range(4):
+        await session.add_items([{"role": "user", "content": "x" * 2**20}])
+    assert len(await session.get_items()) == 3
+    assert "1 oldest items were evicted" in caplog.text
+
+
+async def test_stored_format_1_is_written_and_read(client):
+    item, stamp = {"role": "user", "content": "Hi"}, {"openai_agents_format": 1}
+    session = WorkmemSession("s", client)
+    client.conversation("s").add_messages([item], metadata=stamp)
+    await session.add_items([item])
+    stored = client.conversation("s").items(lane="messages")
+    assert [(each.message, each.metadata) for each in stored] == [(item, stamp)] * 2
+    assert await session.get_items() == [item, item]
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -205,6 +225,44 @@ async def test_a_handoffs_summary_reaches_the_next_agent(client):
         inputs.append([each.input for each in expert.model.calls])
     assert inputs[0] == inputs[1]
     assert "Weather?" in inputs[1][-1][0]["content"]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_the_newest_result_reaches_the_model_behind_a_summary_that_fills_the_budget(client, streamed):
+    session = WorkmemSession("s", client)
+    await session.add_items(list(small_talk(10)))
+    expert = agent_of(*([call("weather", city=f"Town {n}")] for n in range(4)), say("Sunny."), name="expert")
+    agent, budget = agent_of([call("transfer_to_expert")], handoffs=[expert]), 600
+    config = {"call_model_input_filter": session.input_filter(budget), "nest_handoff_history": True}
+    await run(agent, "Weather?", session, streamed, **config)
+    for n, each in enumerate(expert.model.calls[1:]):
+        assert "Weather?" in each.input[0]["content"]
+        assert f"Town {n}" in [item for item in each.input if "output" in item][-1]["output"]
+        assert tokens(client, each.input) <= budget and not unpaired(each.input)
+    assert "Town 0" not in str(expert.model.calls[-1].input)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_instructions_that_a_callback_puts_first_survive_trimming(client, streamed):
+    session, today = WorkmemSession("s", client), {"role": "system", "content": "Today is Friday."}
+    await session.add_items(list(small_talk(40)))
+    agent = agent_of(*([call("weather", city=f"Town {n}")] for n in range(8)), say("Sunny."))
+    config = {
+        "call_model_input_filter": session.input_filter(400),
+        "session_input_callback": lambda history, new: [today, *history, *new],
+    }
+    await run(agent, "Weather?", session, streamed, **config)
+    for each in agent.model.calls:
+        assert each.input[0] == today and {"role": "user", "content": "Weather?"} in each.input
+        assert tokens(client, each.input) <= 400 and not unpaired(each.input)
+
+
+async def test_an_answer_that_repeats_the_memory_is_stored(client):
+    session = WorkmemSession("s", client)
+    session.conversation.add("Allergic to nuts", pinned=True)
+    agent = agent_of(ModelStep.respond(lambda asked: say(asked.input[0]["content"])))
+    await run(agent, "What do you know?", session, call_model_input_filter=session.input_filter(500))
+    assert "Allergic to nuts" in str((await session.get_items())[-1])
 
 
 @pytest.mark.parametrize("streamed", [False, True])

@@ -6,7 +6,9 @@ private fields and applied handoff filters.
 
 from __future__ import annotations
 
+import json
 from collections import Counter
+from collections.abc import Iterable
 from itertools import filterfalse, takewhile
 from typing import Any
 
@@ -21,22 +23,63 @@ _OVERLAP = 8
 
 async def model_input(
     conversation: AnyConversation, given: list[Message], options: dict[str, Any], encrypted: bool
-) -> tuple[list[Message], list[str]]:
-    """The items to send, and the text of those among them that are memory."""
-    stored = await settled(conversation.messages(whole_exchanges=False))
-    # The server cannot read an EncryptedSession's items, so it can only say how many have room.
-    encrypted = encrypted or any("__enc__" in item for item in stored)
-    query = next((words(item) for item in reversed(given) if item.get("role") == "user"), None)
-    pending = [] if encrypted else _unsaved(stored, given)
-    prompt = await settled(conversation.assemble(None if encrypted else query, pending=pending, **options))
+) -> tuple[list[Message], list[Message]]:
+    """The items to send, and those among them that are memory."""
 
-    others = {words(message) for message in (*pending, *(item.message for item in prompt.items))}
-    memory = [message for message in prompt.messages if (text := words(message)) and text not in others]
-    history = [message for message in prompt.messages if message not in memory]
-    kept = _last_turns(given, len(history)) if encrypted else _alike(given, history)
+    async def assemble(query: str | None, pending: list[Message]) -> tuple[list[Message], list[Message]]:
+        prompt = await settled(conversation.assemble(query, pending=pending, **options))
+        others = {words(message) for message in (*pending, *(item.message for item in prompt.items))}
+        memory = [message for message in prompt.messages if (text := words(message)) and text not in others]
+        return [message for message in prompt.messages if message not in memory], memory
+
+    stored = await settled(conversation.messages(whole_exchanges=False))
+    query = next((words(item) for item in reversed(given) if item.get("role") == "user"), None)
+    if encrypted or any("__enc__" in item for item in stored):
+        # The server cannot read an EncryptedSession's items, so it can only say how many have room.
+        history, memory = await assemble(None, [])
+        kept = _last_turns(given, len(history))
+    elif (unsaved := _unsaved(stored, given)) == list(range(len(given) - len(unsaved), len(given))):
+        history, memory = await assemble(query, [given[place] for place in unsaved])
+        kept = _alike(given, history)
+    else:
+        turn = _RewrittenTurn(given, unsaved)
+        history, memory = await assemble(query, turn.pending())
+        kept = turn.kept(history)
     leading = list(takewhile(_is_system, kept))
     items = [*leading, *filter(_is_system, memory), *kept[len(leading) :], *filterfalse(_is_system, memory)]
-    return items, [message["content"] for message in memory]
+    return items, memory
+
+
+class _RewrittenTurn:
+    """For input with unsaved items in front of saved ones, as after a handoff's summary or a callback.
+
+    `assemble` protects the newest question and exchange, and pending messages come last. So the current
+    turn is sent again behind the unsaved items, or they would take its place.
+    """
+
+    def __init__(self, given: list[Message], unsaved: list[int]) -> None:
+        questions = [place for place, item in enumerate(given) if item.get("role") == "user"]
+        # A handoff's summary has swallowed the question, and stands for it.
+        summaries = [place for place in unsaved if given[place].get("role") == "assistant"]
+        start = (questions or summaries or unsaved)[-1]
+        leading = len(list(takewhile(_is_system, given[:start])))
+        self._instructions = [given[place] for place in unsaved if place < leading]
+        self._inserted = [given[place] for place in unsaved if leading <= place < start]
+        self._repeated = [given[place] for place in sorted({*range(start, len(given))} - {*unsaved})]
+        self._before, self._question, self._after = given[:start], given[start], given[start + 1 :]
+
+    def pending(self) -> list[Message]:
+        """One user message has the weight of the question and the unsaved instructions, which all must go."""
+        content = self._question.get("content")
+        parts, extra = (content, []) if isinstance(content, list) else ([], [self._question])
+        texts = (json.dumps(item, ensure_ascii=False) for item in (*extra, *self._instructions))
+        required = [*parts, *({"type": "input_text", "text": text} for text in texts)]
+        return [*self._inserted, {"role": "user", "content": required}, *self._after]
+
+    def kept(self, history: list[Message]) -> list[Message]:
+        start = max(place for place, message in enumerate(history) if message.get("role") == "user")
+        before = _alike(self._before, [*self._instructions, *history[:start]], but=self._repeated)
+        return [*before, self._question, *_alike(self._after, history[start + 1 :])]
 
 
 def words(item: object) -> str:
@@ -56,8 +99,8 @@ def _likeness(item: Message) -> Likeness:
     return str(item.get("role") or item.get("type")), str(item.get("call_id")), words(item)
 
 
-def _unsaved(stored: list[Message], given: list[Message]) -> list[Message]:
-    """A streamed run saves the user's message after this filter, and a handoff's summary is never saved."""
+def _unsaved(stored: list[Message], given: list[Message]) -> list[int]:
+    """Their places. A streamed run saves the user's message after this filter; a summary is never saved."""
     saved, items = [_likeness(item) for item in stored], [_likeness(item) for item in given]
     shared = set(saved) & set(items)
     tail = [likeness for likeness in saved if likeness in shared][-_OVERLAP:]
@@ -69,12 +112,20 @@ def _unsaved(stored: list[Message], given: list[Message]) -> list[Message]:
     # A user may say the same thing twice, so the transcript ends where the longest run of its tail does.
     ends = [end for end, likeness in enumerate(items, 1) if [likeness] == tail[-1:]]
     end = max(reversed(ends), key=overlap, default=0)
-    return [item for place, item in enumerate(given) if place >= end or items[place] not in shared]
+    # A callback may repeat a saved item, or move instructions to the front.
+    surplus, leading = Counter(items[:end]) - Counter(saved), len(list(takewhile(_is_system, given)))
+    places = []
+    for place, likeness in enumerate(items):
+        moved = place < leading and saved[place : place + 1] != [likeness]
+        if place >= end or moved or (place >= leading and surplus[likeness] > 0):
+            surplus[likeness] -= 1
+            places.append(place)
+    return places
 
 
-def _alike(given: list[Message], history: list[Message]) -> list[Message]:
-    """For each message of the history, the latest item like it."""
-    wanted = Counter(map(_likeness, history))
+def _alike(given: list[Message], history: list[Message], but: Iterable[Message] = ()) -> list[Message]:
+    """For each message of the history, less those of `but`, the latest item like it."""
+    wanted = Counter(map(_likeness, history)) - Counter(map(_likeness, but))
     # Instructions that are repeated later must keep their place at the front.
     leading = []
     for item in takewhile(_is_system, given):
@@ -82,7 +133,7 @@ def _alike(given: list[Message], history: list[Message]) -> list[Message]:
             wanted[_likeness(item)] -= 1
             leading.append(item)
     kept = []
-    for item in reversed(given):
+    for item in reversed(given[len(list(takewhile(_is_system, given))) :]):
         if wanted[likeness := _likeness(item)]:
             wanted[likeness] -= 1
             kept.append(item)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, cast
 
@@ -17,15 +19,20 @@ from agents.memory import (
 )
 from agents.run import CallModelData, ModelInputData
 
-from workmem import AsyncClient, Client, Duration, InvalidArgumentError, Never, Policy
+from workmem import AsyncClient, Client, Duration, InvalidArgumentError, Never, Policy, WorkmemError
 from workmem.integrations._bridge import AnyTransaction, Bridge, transaction
 from workmem.integrations.openai_agents._prompt import Message, model_input, words
+
+_log = logging.getLogger("workmem")
+# Sessions outlive releases. Format 1 is one message for each item, verbatim; each says so in its metadata.
+_FORMAT = {"openai_agents_format": 1}
 
 
 class WorkmemSession(SessionABC):
     """Keeps a session's items as the messages of the conversation `session_id`. Takes either client.
 
-    They last for `idle_ttl` after the last write. Past `max_messages`, the oldest exchanges are evicted.
+    They last for `idle_ttl` after the last write. Past `max_messages`, the oldest exchanges are evicted,
+    with a warning in the log.
     `conversation` is a handle on the client, for the notes, pinned items and context that prompts draw on.
     """
 
@@ -45,33 +52,48 @@ class WorkmemSession(SessionABC):
         self.conversation = client.conversation(session_id, self._policy)
         self.session_id = self.conversation.id
         self.session_settings = coerce_session_settings(session_settings or SessionSettings())
-        # The text of the memory in the latest prompts.
-        self._recalled: deque[str] = deque(maxlen=16)
+        # The role and text of the memory in the latest prompts.
+        self._recalled: deque[tuple[object, str]] = deque(maxlen=16)
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """Exactly the last `limit` items, oldest first. As in SQLiteSession, a negative limit is none."""
         count = resolve_session_limit(limit, self.session_settings)
         count = None if count is None or count < 0 else count
-        items = await self._send(lambda tx: tx.messages(count, whole_exchanges=False))
+        [items] = await self._send(lambda tx: tx.messages(count, whole_exchanges=False))
         return cast("list[TResponseInputItem]", items)
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         """Append the items, all or none."""
         if self._recalled:
             # Compacting a response by its id hands back that prompt's messages, the memory among them.
-            items = [item for item in items if words(item) not in self._recalled]
+            items = [item for item in items if _said(item) not in self._recalled]
 
         def add(tx: AnyTransaction) -> None:
+            tx.stats()
             # Not left to the handle: a conversation that something else began has the server's lifetimes.
             tx.configure(self._policy)
-            tx.add_messages(items)
+            tx.add_messages(items, metadata=_FORMAT)
 
         if items:
-            await await_session_mutation(self._send(add))
+            before, *_ = await await_session_mutation(self._send(add))
+            # The items are stored, and an error here would tell the caller otherwise.
+            with suppress(WorkmemError):
+                await self._report_evictions(before.evicted)
+
+    async def _report_evictions(self, earlier: int) -> None:
+        """A call of its own, since a transaction evicts after its last operation."""
+        [stats] = await self._send(lambda tx: tx.stats())
+        if (evicted := stats.evicted - earlier) > 0:
+            _log.warning(
+                "Session %r is at max_messages or the server's max_conversation_bytes; "
+                "its %d oldest items were evicted",
+                self.session_id,
+                evicted,
+            )
 
     async def pop_item(self) -> TResponseInputItem | None:
         """Remove the last item and return it."""
-        item = await await_session_mutation(self._send(lambda tx: tx.pop_message()))
+        [item] = await await_session_mutation(self._send(lambda tx: tx.pop_message()))
         return None if item is None else cast("TResponseInputItem", item.message)
 
     async def clear_session(self) -> None:
@@ -98,17 +120,21 @@ class WorkmemSession(SessionABC):
         async def assemble(call: CallModelData[Any]) -> ModelInputData:
             given = cast("list[Message]", call.model_data.input)
             items, memory = await self._bridge.arun(model_input(self.conversation, given, options, encrypted))
-            self._recalled.extend(memory)
+            self._recalled.extend(map(_said, memory))
             return ModelInputData(cast("list[TResponseInputItem]", items), call.model_data.instructions)
 
         return assemble
 
-    async def _send(self, build: Callable[[AnyTransaction], object]) -> Any:
-        """The result of the last operation."""
+    async def _send(self, build: Callable[[AnyTransaction], object]) -> list[Any]:
+        """The result of each operation."""
 
-        async def send() -> Any:
+        async def send() -> list[Any]:
             async with transaction(self.conversation) as tx:
                 build(tx)
-            return tx.results[-1]
+            return tx.results
 
         return await self._bridge.arun(send())
+
+
+def _said(item: object) -> tuple[object, str]:
+    return item.get("role") if isinstance(item, dict) else None, words(item)
