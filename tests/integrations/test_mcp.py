@@ -1,7 +1,7 @@
 """`workmem mcp`, through the official client."""
 
 import sys
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from click.testing import CliRunner
@@ -51,7 +51,7 @@ async def test_every_tool_over_stdio_on_a_running_server(serve, connect, clock):
         await use(tools, "remember", content="The code is 4417", ttl_seconds=60)
         await use(tools, "remember", content="Elsewhere", conversation="c-2")
         await use(tools, "update_context", patch={"slots_filled": {"from": "Oslo", "to": "Rome"}})
-        clock.advance(timedelta(days=6))
+        clock.advance(timedelta(days=29))
 
         assert await contents(tools, "recent") == ["Seat 14C", "Allergic to nuts 🥜"]
         assert await contents(tools, "recent", conversation="c-2") == ["Elsewhere"]
@@ -63,6 +63,24 @@ async def test_every_tool_over_stdio_on_a_running_server(serve, connect, clock):
         assert await use(tools, "forget", id=nuts["id"]) == {"forgotten": False}
     assert [item.content for item in client.conversation("c-1").items()] == ["Seat 14C"]
     assert [claim.item.id for claim in client.claim()] == [nuts["id"]]
+
+
+async def test_given_bounds_reach_an_existing_conversation_and_the_model_hears_of_them(server, chat, clock):
+    other = chat.client.conversation("other")
+    for begun in (chat, other):
+        begun.add("Begun by another writer, with the server's lifetimes")
+    options = ["--target", server.target, "--conversation", chat.id, "--ttl", "90d", "--max-items", "2"]
+    command = StdioServerParameters(command=sys.executable, args=["-m", "workmem_server", "mcp", *options])
+    async with Client(command) as tools:
+        stored = [await use(tools, "remember", content=text) for text in ("one", "two")]
+        await use(tools, "remember", content="three", conversation="other")
+    assert [item["evicted"] for item in stored] == [0, 1]
+    assert datetime.fromisoformat(stored[1]["conversation_expires_at"]) == chat.stats().now + timedelta(
+        days=90
+    )
+    assert other.get_policy().max_items == 100
+    clock.advance(timedelta(days=89))
+    assert [item.content for item in chat.items()] == ["one", "two"]
 
 
 async def test_refusals_tell_the_model_why(chat):

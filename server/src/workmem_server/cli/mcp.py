@@ -27,17 +27,17 @@ from workmem_server.cli.output import one_line, remark
 @click.option(
     "--ttl",
     type=lifetime,
-    default="7d",
+    default="30d",
     show_default=True,
     metavar="DURATION",
-    help='The ttl and idle_ttl of a conversation that a tool begins, or "never".',
+    help='How long notes last, and the rest after the last write; or "never".',
 )
 @click.option(
     "--max-items",
     type=click.IntRange(min=1),
     default=1000,
     show_default=True,
-    help="The most notes in such a conversation.",
+    help="The most notes; past it the oldest are evicted.",
 )
 @click.pass_context
 def mcp(
@@ -46,7 +46,8 @@ def mcp(
     """Give an assistant memory tools, over MCP on standard input and output.
 
     They use the server at --target. Without one they use a server inside this process, and what they
-    remember ends with it.
+    remember ends with it. --ttl and --max-items apply to a conversation that a tool begins; if you give
+    them, also to an existing --conversation.
     """
     try:
         with needs_extra("mcp", "mcp"):
@@ -54,7 +55,7 @@ def mcp(
     except ImportError as error:
         raise Failed(str(error)) from None
     with ExitStack() as stack:
-        if given["target"] is None:
+        if ephemeral := given["target"] is None:
             _refuse_unused(ctx, given)
             given = dict.fromkeys(given) | {name: given[name] for name in ("namespace", "timeout")}
             given["target"] = stack.enter_context(embedded()).target
@@ -62,17 +63,23 @@ def mcp(
         client = stack.enter_context(connect(given))
         try:
             policy = workmem.Policy(ttl=ttl, idle_ttl=ttl, max_items=max_items)
-            server = make_server(client.conversation(conversation, policy), policy)
+            chosen: dict[str, Any] = {"ttl": ttl, "idle_ttl": ttl} if _typed(ctx, "ttl") else {}
+            chosen |= {"max_items": max_items} if _typed(ctx, "max_items") else {}
+            default = client.conversation(conversation, policy)
+            server = make_server(default, policy, workmem.Policy(**chosen) if chosen else None, ephemeral)
         except workmem.InvalidArgumentError as error:
             raise click.UsageError(one_line(str(error))) from None
         server.run()
 
 
+def _typed(ctx: click.Context, name: str) -> bool:
+    return ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE
+
+
 def _refuse_unused(ctx: click.Context, given: dict[str, Any]) -> None:
     """Whoever gives a key or a certificate means a real server, and would lose everything at exit."""
     for name in given:
-        typed = ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE
-        if typed and name.startswith(("api_key", "tls")):
+        if _typed(ctx, name) and name.startswith(("api_key", "tls")):
             raise click.UsageError(f"--{name.replace('_', '-')} needs --target")
 
 
