@@ -1,13 +1,12 @@
+import os
+
 import pytest
 
 import workmem
 
-
-@pytest.fixture(autouse=True)
-def no_tracing(monkeypatch):
-    """The frameworks would send traces to their vendors."""
-    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "true")
-    monkeypatch.setenv("LANGSMITH_TRACING_V2", "false")
+# The frameworks would send traces to their vendors. Each reads its variable only once, so a fixture could
+# come too late.
+os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="true", LANGSMITH_TRACING_V2="false")
 
 
 @pytest.fixture

@@ -11,8 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from agents import MultiProvider, set_tracing_disabled
+from agents import MultiProvider
 from agents.testing import ScriptedModel, assistant_message
+from agents.tracing import trace
+from agents.tracing.traces import NoOpTrace
+from langsmith.utils import tracing_is_enabled
 from mcp import Client, StdioServerParameters
 
 from tests.support.process import clean_environment
@@ -54,8 +57,12 @@ def run_page(page, server=None):
     return names
 
 
+def test_no_trace_is_made():
+    assert isinstance(trace("any"), NoOpTrace)
+    assert not tracing_is_enabled()
+
+
 def test_openai_agents(server, monkeypatch):
-    set_tracing_disabled(True)
     model = ScriptedModel([[assistant_message("OK", item_id=f"msg_{n}")] for n in range(4)])
     monkeypatch.setattr(MultiProvider, "get_model", lambda *_: model)
     run_page("openai-agents.md", server)["client"].close()
@@ -79,9 +86,10 @@ async def test_mcp_host_configuration(installed, server, client):
     assert client.conversations() == ["my-project"]
 
 
-def test_testing(tmp_path):
+def test_testing_in_a_fresh_project_under_xdist(tmp_path):
     (tmp_path / "test_page.py").write_text(code_of("testing.md", "python"))
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:langsmith_plugin"]
+    (tmp_path / "pytest.ini").write_text("[pytest]\nasyncio_default_fixture_loop_scope = function\n")
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:langsmith_plugin", "-W", "error", "-n", "2"]
     result = subprocess.run(command, cwd=tmp_path, env=clean_environment(), capture_output=True, text=True)
     assert "2 passed" in result.stdout, result.stdout + result.stderr
     assert result.returncode == 0
@@ -118,3 +126,4 @@ def test_the_lock_file_names_no_registry():
     packages = json.loads((ROOT / "examples/typescript/package-lock.json").read_text())["packages"]
     assert len(packages) > 5
     assert [name for name, package in packages.items() if "resolved" in package] == []
+    assert "//" not in (ROOT / "examples/typescript/.npmrc").read_text()

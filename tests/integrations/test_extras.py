@@ -1,10 +1,16 @@
 """The integrations cost nothing until they are used, and say what to install."""
 
+import ast
+import re
+import shlex
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
+
+import workmem
 
 WITHOUT = "import sys; sys.modules.update(dict.fromkeys(['agents', 'langgraph', 'langchain_core', 'mcp']));"
 
@@ -24,9 +30,9 @@ def python(code):
 def test_a_missing_extra_names_its_install_command(extra, code, request):
     result = python(WITHOUT + code)
     assert result.returncode == 1
-    assert result.stderr.splitlines()[-1].endswith(f'pip install ".[{extra}]"')
     project = tomllib.loads((request.config.rootpath / "pyproject.toml").read_text())["project"]
-    assert extra in project["optional-dependencies"]
+    command = shlex.split(result.stderr.splitlines()[-1].partition("Run: ")[2])
+    assert command == ["pip", "install", *project["optional-dependencies"][extra]]
 
 
 def test_both_distributions_ask_for_the_same_frameworks(request):
@@ -35,6 +41,17 @@ def test_both_distributions_ask_for_the_same_frameworks(request):
         for path in ("pyproject.toml", "client/pyproject.toml")
     )
     assert sdk and sdk.items() <= full.items()
+
+
+def test_the_adapters_use_the_public_sdk_alone():
+    private = []
+    for path in (Path(workmem.__file__).parent / "integrations").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module == "workmem":
+                private += [name.name for name in node.names if name.name not in workmem.__all__]
+            elif isinstance(node, ast.ImportFrom) and re.match(r"workmem(?!\.integrations)", node.module):
+                private.append(node.module)
+    assert private == []
 
 
 def test_the_pytest_plugin_imports_nothing_else():

@@ -3,6 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+# The extras of pyproject.toml. The advice names these and not workmem, so that it works in any folder and
+# with either distribution, and never fetches another project of that name from an index.
+_REQUIREMENTS = {
+    "openai-agents": ["openai-agents>=0.26"],
+    "langgraph": ["langgraph>=1.3.3", "langgraph-checkpoint>=4.4.2,<5"],
+    "mcp": ["mcp>=2.4.1,<3"],
+}
+
 
 @contextmanager
 def needs_extra(extra: str, package: str) -> Iterator[None]:
@@ -12,8 +20,9 @@ def needs_extra(extra: str, package: str) -> Iterator[None]:
     except ImportError as error:
         if (error.name or "").partition(".")[0] != package:
             raise
+        requirements = " ".join(f'"{requirement}"' for requirement in _REQUIREMENTS[extra])
         raise type(error)(
-            f"This needs workmem's {extra} extra, which is missing or too old ({error}). "
-            f'In a checkout of workmem, run: pip install ".[{extra}]"',
+            f"This needs workmem's [{extra}] extra, which is missing or too old ({error}). "
+            f"Run: pip install {requirements}",
             name=error.name,
         ) from error
