@@ -174,3 +174,12 @@ def test_the_flat_shortcuts_reach_the_same_data(client, chat, clock):
     assert chat.get_by_key("prefs").expires_at == clock.now() + timedelta(hours=2)
     assert (memory.get("c-1", "prefs").value, memory.list_keys("c-1")) == ({"theme": "light"}, ["prefs"])
     assert (memory.clear("c-1"), memory.get("c-1", "prefs")) == (1, None)
+
+
+def test_skip_does_not_take_a_message_for_a_note_nor_the_reverse(chat):
+    chat.add_messages([{"content": "x"}], keys=["message"])
+    chat.set("note", 1)
+    with pytest.raises(ConflictError):
+        chat.add_messages([{"content": "y"}], keys=["note"], if_exists="skip")
+    with pytest.raises(ConflictError):
+        chat.set("message", 1, if_exists="skip")

@@ -266,3 +266,11 @@ def test_conversations_that_come_and_go_give_all_their_room_back(start, clock):
         for seconds in (1800, 100, 100, 86_400):
             clock.advance(seconds)
     assert rooms == [rooms[0]] * 3
+
+
+def test_each_step_on_the_context_counts_its_size_against_the_request(chat):
+    chat.update_context({"a": "x" * 1_000_000})
+    with over_limit("max_request_bytes", 16 * MIB), chat.transaction() as tx:
+        for n in range(20):
+            tx.update_context({"n": n})
+    assert "n" not in chat.get_context().to_dict()

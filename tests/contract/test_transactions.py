@@ -239,3 +239,12 @@ def test_a_reader_never_sees_half_a_transaction(workers):
         return pairs
 
     assert all(value == user_id for pairs in at_once(work, workers) for value, user_id in pairs)
+
+
+def test_stats_in_a_writing_transaction_give_the_new_idle_deadline(chat, clock):
+    for _ in range(2):
+        with chat.transaction() as tx:
+            tx.add("x")
+            stats = tx.stats()
+        assert (stats.result().idle_at - clock.now()).total_seconds() == 1800
+        clock.advance(100)

@@ -3,6 +3,7 @@
 import json
 
 import grpc
+import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
@@ -268,3 +269,23 @@ def test_a_page_token_is_good_only_for_its_own_list(stub, chat):
         (stub.ListKeys, item.ListKeysRequest(**C, page_token=token), [("workmem-namespace", "other")]),
     ]:
         assert refusal(method, request, metadata=headers)[1].metadata["field"] == "page_token"
+
+
+def test_a_page_token_keeps_its_direction(stub, chat):
+    for text in "abc":
+        chat.add(text)
+    token = stub.ListItems(item.ListItemsRequest(conversation_id=chat.id, page_size=1)).next_page_token
+    with pytest.raises(grpc.RpcError, match="page_token"):
+        stub.ListItems(item.ListItemsRequest(conversation_id=chat.id, reverse=True, page_token=token))
+
+
+def test_long_labels_and_a_large_summary_are_acknowledged_within_the_default_limit(stub):
+    labels = {"category": "c" * 1000, "source": "s" * 1000, "tool_name": "t" * 1000}
+    adding = message.AddMessagesRequest(conversation_id="c", messages_json=["{}"] * 1500, options=labels)
+    added = stub.AddMessages(adding).items
+    assert len({item.id for item in added}) == 1500
+    summary = [json.dumps({"role": "user", "content": "x" * 1_500_000})] * 2
+    compacting = message.CompactMessagesRequest(
+        conversation_id="c", through=added[-1].sequence, summary_messages_json=summary
+    )
+    assert len(stub.CompactMessages(compacting).items) == 2

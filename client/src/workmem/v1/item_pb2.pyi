@@ -89,7 +89,7 @@ class _IfExistsEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     IF_EXISTS_REPLACE: _IfExists.ValueType  # 1
     """Replace the item in place: same id, sequence and creation time."""
     IF_EXISTS_SKIP: _IfExists.ValueType  # 2
-    """Leave the item alone, and return it."""
+    """Leave the item alone, and return it. KEY_IN_OTHER_LANE still applies."""
 
 class IfExists(_IfExists, metaclass=_IfExistsEnumTypeWrapper):
     """What a write does when its key is taken. The three lanes share one set of keys."""
@@ -99,7 +99,7 @@ IF_EXISTS_UNSPECIFIED: IfExists.ValueType  # 0
 IF_EXISTS_REPLACE: IfExists.ValueType  # 1
 """Replace the item in place: same id, sequence and creation time."""
 IF_EXISTS_SKIP: IfExists.ValueType  # 2
-"""Leave the item alone, and return it."""
+"""Leave the item alone, and return it. KEY_IN_OTHER_LANE still applies."""
 Global___IfExists: typing_extensions.TypeAlias = IfExists
 
 @typing.final
