@@ -15,9 +15,22 @@ from workmem_server.api.telemetry.export import exporting
 from workmem_server.cli.collector import short_collections
 from workmem_server.cli.config import flag_name, load_settings
 from workmem_server.cli.logs import configure_logging, held_back
+from workmem_server.cli.sections import Sectioned
 from workmem_server.core.errors import StartupError
 from workmem_server.eventloop import new_event_loop
 from workmem_server.settings import Settings
+
+# The heading in the help that starts at each of these options.
+_SECTIONS = {
+    "store": "Store and timing",
+    "api_key": "Keys and TLS",
+    "log_level": "Logs",
+    "max_items": "Default policy",
+    "embedding_enabled": "Search and tokens",
+    "max_item_bytes": "Limits",
+    "max_namespace_bytes": "Each namespace",
+    "config": "Options",
+}
 
 
 def _setting_options() -> list[click.Parameter]:
@@ -25,16 +38,16 @@ def _setting_options() -> list[click.Parameter]:
     options: list[click.Parameter] = []
     for name, field in Settings.model_fields.items():
         flag, default = flag_name(name), field.default
+        about = str(field.description).removeprefix("Default policy: ").removeprefix("Each namespace: ")
+        about = about[0].upper() + about[1:]
         shown = (
             "" if default in (None, (), False) and default != 0 else f"  [default: {_shown(name, default)}]"
         )
         if field.annotation is bool:
-            options.append(click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=field.description))
+            options.append(click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=about))
         else:
             multiple = get_origin(field.annotation) is tuple
-            options.append(
-                click.Option([flag], metavar="VALUE", multiple=multiple, help=f"{field.description}{shown}")
-            )
+            options.append(click.Option([flag], metavar="VALUE", multiple=multiple, help=f"{about}{shown}"))
     return options
 
 
@@ -44,7 +57,7 @@ def _shown(name: str, default: object) -> str:
     return f"{default:g}s" if isinstance(default, float) else str(default)
 
 
-@click.command(params=_setting_options())
+@click.command(cls=Sectioned, sections=_SECTIONS, params=_setting_options())
 @click.option(
     "--config", type=click.Path(path_type=Path), envvar="WORKMEM_CONFIG", help="A TOML file of settings."
 )
