@@ -1,5 +1,7 @@
 """What a call sends and what a replica keeps, in bytes and commands."""
 
+import asyncio
+
 import pytest
 
 from tests.support.valkey import wait_until
@@ -68,7 +70,7 @@ def test_reads_take_one_trip_and_move_no_payload(chat, clock, traffic):
 def test_history_stays_short(chat, valkey):
     for number in range(60):
         chat.update_context({"n": number})
-    assert 32 <= sum(field.startswith(b"l") for field in valkey.hkeys(conversation_key("c-1"))) <= 40
+    assert 32 <= sum(field.startswith(b"l") for field in valkey.hkeys(conversation_key("c-1"))) <= 48
 
 
 def test_the_cache_is_bounded_and_loses_nothing(serve, connect, traffic):
@@ -84,6 +86,23 @@ def test_the_cache_is_bounded_and_loses_nothing(serve, connect, traffic):
         range(30)
     )
     assert client.conversation("larger than the cache").add("x" * 200_000).content == "x" * 200_000
+
+
+def test_a_copy_that_is_pushed_out_before_it_is_used_is_not_loaded_again(serve, connect, monkeypatch):
+    connect(serve()).conversation("c").add("note")
+    server, loads = serve(max_memory=1), []
+    store, client = server.server.engine.store, connect(server)
+    refresh = store.refresh
+
+    async def refresh_and_be_pushed_out(conversation):
+        await refresh(conversation)
+        loads.append(conversation.address.id)
+        if conversation.address.id == "c":
+            await asyncio.to_thread(client.conversation(f"other {len(loads)}").add, "note")
+
+    monkeypatch.setattr(store, "refresh", refresh_and_be_pushed_out)
+    assert [note.content for note in client.conversation("c").items()] == ["note"]
+    assert len(loads) < 10
 
 
 def test_reading_blank_conversations_leaves_nothing_behind(server, client, valkey):

@@ -6,6 +6,7 @@ import pytest
 
 import workmem
 from tests.support.valkey import wait_until
+from workmem_server import embedded
 from workmem_server.stores.base import EventFilter
 
 
@@ -123,3 +124,23 @@ def test_a_valkey_that_came_back_empty_is_another_store(server, client, chat, va
     wait_until(lambda: store.identity != identity, "a new identity")
     with pytest.raises(workmem.CursorExpiredError), client.watch(cursor=before) as late:
         late.poll(timeout=30)
+
+
+def test_a_cursor_that_cannot_be_resumed_is_refused_on_entering_as_by_the_memory_store(client, clock):
+    with embedded(clock) as memory, workmem.Client(memory.target, timeout=30) as reference:
+        for each in (reference, client):
+            with each.watch() as watch:
+                trimmed = watch.cursor
+            each.conversation("c").add("note")
+            clock.advance(901)
+            for cursor in (
+                "junk",
+                "é\0",
+                "v1..",
+                "v1." + "0" * 16 + ".",
+                trimmed + "!",
+                trimmed[:-2],
+                trimmed,
+            ):
+                with pytest.raises(workmem.CursorExpiredError, match=r"^cursor: "), each.watch(cursor=cursor):
+                    pass

@@ -126,3 +126,30 @@ def test_a_slot_moves_under_a_writer_and_a_watcher(emptied_cluster, serve, conne
         assert [watch.poll(timeout=30).item_id for _ in range(2)] == [before.id, adding[0].result().id]
     assert target.client.exists(key)
     assert contents(connect(serve(store=emptied_cluster.url)).conversation("c")) == ["before", "during"]
+
+
+def test_a_replica_starts_while_a_shard_is_away(serve, connect):
+    with Cluster(persistent=True) as cluster:
+        first = connect(serve(store=cluster.url))
+        by_node = {cluster.owner(conversation_key(str(number))): str(number) for number in range(30)}
+        # The one that holds the store's identity.
+        doomed = cluster.nodes[0]
+        hit, healthy = by_node.pop(doomed), by_node.popitem()[1]
+        with first.watch() as watch:
+            cursor = watch.cursor
+        notes = [first.conversation(name).add("note").id for name in (healthy, hit)]
+        doomed.kill()
+        client = connect(serve(store=cluster.url))
+        assert client.health()
+        assert contents(client.conversation(healthy)) == ["note"]
+        with pytest.raises(workmem.UnavailableError):
+            connect(serve(store=cluster.url), timeout=0.5).stats()
+        with client.watch(cursor=cursor) as watch:
+            assert watch.poll(timeout=30).item_id == notes[0]
+            doomed.start()
+            assert watch.poll(timeout=30).item_id == notes[1]
+        assert client.stats().count == 2
+        for node in cluster.nodes[:2]:
+            node.kill()
+        with pytest.raises(StartupError, match="cannot use Valkey"):
+            serve(store=cluster.url)

@@ -149,3 +149,25 @@ def test_a_full_valkey_refuses_only_what_adds_data(serve, connect, clock, valkey
     finally:
         valkey.config_set("maxmemory", 0)
     chat.add("accepted")
+
+
+def test_the_event_log_gives_way_to_live_data(serve, connect, clock):
+    with Standalone(config=["maxmemory 8mb"]) as valkey:
+        server = serve(store=valkey.url)
+        quiet, chat = connect(server, namespace="quiet"), connect(server).conversation("c")
+        quiet.conversation("c").delete(quiet.conversation("c").add("deleted first").id)
+        chat.configure(max_items=200)
+        notes = []
+        with pytest.raises(workmem.LimitError, match="maxmemory"):
+            for _ in range(200):
+                notes.append(chat.add("x" * 100_000))
+        assert len(notes) > 20
+        for note in notes:
+            chat.delete(note.id)
+        clock.advance(0)
+        # As much again as it can hold passes through.
+        for _ in range(40):
+            chat.delete(chat.add("x" * 200_000).id)
+            clock.advance(0)
+        with quiet.watch(kinds="item_deleted", cursor="earliest") as watch:
+            assert watch.poll(timeout=30).item.content == "deleted first"

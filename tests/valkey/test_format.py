@@ -6,72 +6,44 @@ So format_1.json is never made again. A later format gets a dump of its own, fro
 
 import json
 import sys
-from datetime import UTC, datetime, timedelta
+from collections import defaultdict
+from datetime import timedelta
 from pathlib import Path
 
-import grpc
 import pytest
+from msgspec import NODEFAULT, Struct, msgpack, structs
 
 import workmem
 from tests.support.valkey import Standalone
 from tests.support.valkey_data import conversation_key, dump, load
-from workmem.v1 import lock_pb2
-from workmem.v1.service_pb2_grpc import WorkmemServiceStub
+from tests.valkey import everything
+from tests.valkey.everything import ID, MESSAGES, NAMESPACE, START, VALUE
 from workmem_server import ManualClock, embedded
+from workmem_server.core.context import Context
+from workmem_server.core.conversation import Address, Conversation, Header, Lease, Receipt
+from workmem_server.core.events import Cause, Departed, EventKind, Handover
+from workmem_server.core.item import Item, Lane, Payload, Shape
+from workmem_server.core.policy import Eviction, Policy
+from workmem_server.core.transaction import Transaction
+from workmem_server.stores.valkey.entries import About
+from workmem_server.stores.valkey.ledger import Sums
+from workmem_server.stores.valkey.records import Marks
 
-START = datetime(2026, 1, 1, tzinfo=UTC)
-ID, NAMESPACE = "shop:{9}\0é", "eu:shop"
-VALUE = {"z": 9007199254740993, "a": [1.0, {}, []]}
-CALL = {"id": "c1", "type": "function", "function": {"name": "look", "arguments": "{}"}}
-MESSAGES = [
-    {"role": "system", "content": "Be brief."},
-    {"role": "assistant", "content": None, "tool_calls": [CALL]},
-    {"role": "tool", "tool_call_id": "c1", "content": "found"},
+STRUCTS = (Item, Shape, Header, Lease, Receipt, Context, Departed, Handover, About, Marks, Sums)
+ENUMS = (Lane, Payload, EventKind, Cause, Eviction)
+ADDRESSES = [
+    Address(NAMESPACE, ID),
+    *(Address("default", name) for name in ("endless", "locked")),
+    *(Address("more", name) for name in ("bounded", "receipts", "imported")),
 ]
 
 
-def write_everything(url):
-    """Returns what a caller was given then, and may come back with."""
-    clock = ManualClock(START)
-    with (
-        embedded(clock, store=url) as server,
-        workmem.Client(server.target, namespace=NAMESPACE) as client,
-        workmem.Client(server.target) as default,
-        grpc.insecure_channel(server.target) as channel,
-    ):
-        with client.watch() as watch:
-            chat = client.conversation(ID)
-            chat.configure("focus", max_items=9)
-            chat.add("expired", ttl=1, importance=0.9)
-            chat.update_context({"current_topic": "cleared"})
-            chat.clear_context()
-            watch.poll(timeout=30)
-        clock.advance(1)
-        note = chat.add(
-            "Allergic to nuts",
-            importance=0.8,
-            category="facts",
-            source="tool_call",
-            tool_name="look",
-            metadata={"k": 1},
-            embedding=[0.5, -1.0],
-            consolidate=True,
-        )
-        chat.set("json", VALUE, pinned=True, volatile=True)
-        chat.set("bytes", b"\0\xff", hidden=True, ttl=300)
-        chat.add_messages(MESSAGES)
-        chat.update_context({"slots_filled": VALUE})
-        with chat.transaction(request_id="pop") as tx:
-            tx.add_messages([{"role": "user", "content": "popped"}])
-            tx.pop_message()
-        client.claim(1, lease=30)
-        clock.advance(10)
-        chat.get(note.id)
-        default.conversation("endless").add("for ever", ttl=workmem.NEVER)
-        request = lock_pb2.AcquireLockRequest(conversation_id="locked", holder="worker")
-        request.ttl.FromSeconds(30)
-        WorkmemServiceStub(channel).AcquireLock(request)
-        return {"cursor": watch.cursor, "note_id": note.id, "revision": chat.stats().revision}
+def layout():
+    """What the stored bytes do not say themselves: the meaning of each position and of each number."""
+    return {
+        **{each.__name__: list(each.__struct_fields__) for each in (*STRUCTS, Policy)},
+        **{each.__name__: [f"{member.name} {member.value}" for member in each] for each in ENUMS},
+    }
 
 
 def convert(value, leaf):
@@ -84,12 +56,82 @@ def clock():
 
 
 @pytest.fixture
-def kept(store, shared_valkey):
+def saved():
     saved = json.loads(Path(__file__).with_name("format_1.json").read_text())
-    rows = convert(saved.pop("keys"), lambda text: text.encode("latin-1"))
-    load(shared_valkey.node, {key: (kind, values) for key, kind, values in rows})
+    rows = convert(saved["keys"], lambda text: text.encode("latin-1"))
+    return saved | {"keys": {key: (kind, values) for key, kind, values in rows}}
+
+
+@pytest.fixture
+def kept(store, shared_valkey, saved):
+    load(shared_valkey.node, saved["keys"])
     shared_valkey.node.client.persist(conversation_key("endless"))
     return saved
+
+
+def test_the_layout_has_only_grown_at_its_ends(saved):
+    now = layout()
+    assert {name: now[name][: len(old)] for name, old in saved["layout"].items()} == saved["layout"]
+
+
+def records(keys):
+    """The structs in a dump, those within others too."""
+    by_field = {b"i": Item, b"h": Header, b"r": Receipt, b"c": Context, b"m": Marks}
+    found = []
+    for key, (kind, values) in keys.items():
+        name, pairs = key.split(b":", 3)[-1], zip(values[::2], values[1::2], strict=False)
+        if kind == b"stream":
+            found += [msgpack.decode(row[4], type=About) for row in values]
+        elif name == b"sums":
+            found.append(msgpack.decode(values[0], type=Sums))
+        elif name == b"q:data":
+            found += [msgpack.decode(value, type=Handover) for field, value in pairs if field[:1] != b"#"]
+        elif name.startswith(b"p:"):
+            found += [
+                each for _, value in pairs for each in msgpack.decode(value, type=list[Departed | None])
+            ]
+        elif name.startswith(b"c:"):
+            found += [msgpack.decode(value, type=by_field[f[:1]]) for f, value in pairs if f[:1] in by_field]
+    while found:
+        if isinstance(record := found.pop(), Struct):
+            yield record
+            found += structs.astuple(record)
+
+
+def test_the_dump_has_a_value_in_every_field(saved):
+    given, codes = defaultdict(set), set()
+    for record in records(saved["keys"]):
+        for field in structs.fields(record):
+            if field.default is NODEFAULT or getattr(record, field.name) != field.default:
+                given[type(record).__name__].add(field.name)
+        if isinstance(record, Header):
+            given["Policy"].update(record.overrides or ())
+        if isinstance(record, Receipt):
+            codes.update(code for code, _ in msgpack.decode(record.memos))
+    assert given == {each.__name__: set(saved["layout"][each.__name__]) for each in (*STRUCTS, Policy)}
+    assert codes == set(range(1, 16))
+
+
+def state(server, address):
+    """All that a replica holds of a conversation, once it has been used."""
+    engine = server.server.engine
+    server.run(engine.transact(address, Transaction([])))
+    conversation = engine.store.checkout(address)
+    # The size of an embedding means nothing while there is none.
+    unshared = {"store_state", "views"} | (set() if conversation.embedded else {"embedding_bytes"})
+    return {name: getattr(conversation, name) for name in set(Conversation.__slots__) - unshared}
+
+
+def test_other_replicas_come_to_hold_exactly_what_the_writer_holds(serve):
+    clock = ManualClock(everything.BEFORE_START)
+    writer, follower = [serve(clock, **everything.SETTINGS) for _ in range(2)]
+    everything.write_everything(writer, clock, lambda: [state(follower, each) for each in ADDRESSES])
+    newcomer = serve(clock)
+    for address in ADDRESSES:
+        held = state(writer, address)
+        assert held["header"].time
+        assert state(follower, address) == held
+        assert state(newcomer, address) == held
 
 
 def test_format_1_opens_whole(kept, serve, connect, clock):
@@ -137,9 +179,25 @@ def test_format_1_opens_whole(kept, serve, connect, clock):
     assert (client.stats().count, client.stats().expired, default.stats().count) == (0, 7, 1)
 
 
+def test_format_1_keeps_policies_totals_and_every_kind_of_receipt(kept, serve, connect):
+    server = serve()
+    client = connect(server, namespace="more")
+    bounded, revision = client.conversation("bounded"), client.conversation("receipts").stats().revision
+    assert everything.write_in_every_way(client.conversation("receipts"), kept["through"]) == kept["results"]
+    assert client.conversation("receipts").stats().revision == revision
+    assert everything.import_messages(server) == kept["imported"] == [3, ["max_messages"]]
+    summary, turn, *rest = bounded.messages()
+    assert ("They counted." in summary["content"], turn["content"]) == (True, "Turn 7")
+    assert rest == everything.RESPONSES
+    policy, stats = bounded.configure(), bounded.stats()
+    assert {name: getattr(policy, name) for name in everything.POLICY} == everything.POLICY
+    assert (stats.stored, stats.evicted, stats.promoted, stats.promotions_dropped) == (18, 4, 1, 1)
+
+
 if __name__ == "__main__":
-    with Standalone() as valkey:
-        given = write_everything(valkey.url)
+    manual = ManualClock(everything.BEFORE_START)
+    with Standalone() as valkey, embedded(manual, store=valkey.url, **everything.SETTINGS) as running:
+        given = everything.write_everything(running, manual) | {"layout": layout()}
         rows = [[key, *value] for key, value in dump(valkey.node).items()]
     lines = ",\n".join(map(json.dumps, convert(rows, lambda data: data.decode("latin-1"))))
     Path(sys.argv[1]).write_text(f'{json.dumps(given)[:-1]}, "keys": [\n{lines}\n]}}\n')

@@ -1,10 +1,13 @@
 """What is left in Valkey, and for how long."""
 
+import grpc
 import pytest
 
 import workmem
 from tests.support.valkey import keys_without_backstop
 from tests.support.valkey_data import conversation_key, dump
+from workmem.v1.service_pb2_grpc import WorkmemServiceStub
+from workmem.v1.transaction_pb2 import BatchRequest
 
 DAY = 86_400
 
@@ -19,6 +22,11 @@ def test_the_backstop_is_a_day_past_the_last_deadline(chat, valkey):
     assert DAY + 1700 < valkey.ttl(key) <= DAY + 1801 + 3600
     chat.add("for a week", ttl=7 * DAY, consolidate=True)
     assert 8 * DAY - 100 < valkey.ttl(key) <= 8 * DAY + 3601
+    assert min(shared_ttls(valkey)) > 8 * DAY - 100
+
+
+def test_the_queues_backstop_is_a_day_past_its_retention(serve, connect, valkey):
+    connect(serve(queue_retention=7 * DAY)).conversation("c").add("note", consolidate=True)
     assert min(shared_ttls(valkey)) > 8 * DAY - 100
 
 
@@ -82,6 +90,17 @@ def test_a_purge_leaves_no_trace_of_the_text(serve, connect, clock, shared_valke
         chat.set(f"SECRET {number}", {"SECRET": number}, consolidate=True)
     chat.add_messages([{"role": "user", "content": "SECRET"}] * 2)
     chat.pop_message()
+    call = {"id": "SECRET", "type": "function", "function": {"name": "SECRET", "arguments": "{}"}}
+    said = chat.add_messages(
+        [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "SECRET", "content": ""},
+        ],
+        keys=["SECRET call", None],
+    )
+    chat.compact(through=said[-1].sequence, summary="SECRET")
+    chat.set("pinned", b"SECRET", pinned=True, source="SECRET", tool_name="SECRET")
+    chat.search("SECRET")
     chat.update_context({"current_topic": "SECRET"})
     chat.clear_context()
     chat.update_context({"current_topic": "SECRET"})
@@ -95,3 +114,28 @@ def test_a_purge_leaves_no_trace_of_the_text(serve, connect, clock, shared_valke
     assert [claim.item.content for claim in client.consolidation_candidates()] == ["KEPT"]
     with client.watch(kinds="item_expired", cursor="earliest") as events:
         assert events.poll(timeout=30).payload_omitted
+
+
+def test_a_purge_reaches_what_outlasted_its_conversation(chat, clock, shared_valkey):
+    chat.configure(idle_ttl=1, promote_threshold=0)
+    chat.add_messages([{"role": "user", "content": "SECRET"}])
+    for seconds in (1, 100):
+        clock.advance(seconds)
+    assert not shared_valkey.node.client.exists(conversation_key("c-1"))
+    assert "SECRET" in repr(dump(shared_valkey.node))
+    chat.clear(purge=True)
+    assert "SECRET" not in repr(dump(shared_valkey.node))
+
+
+def test_a_purge_covers_the_writes_that_commit_together_with_it(server, client, shared_valkey):
+    def add(content):
+        return {"add_item": {"content": content, "options": {"consolidate": True}}}
+
+    client.conversation("c").configure(max_items=1, promote_threshold=0)
+    operations = [add("SECRET"), add("SECRET"), {"clear_conversation": {"purge": True}}, add("KEPT")]
+    entries = [{"transaction": {"conversation_id": "c", "operations": [each]}} for each in operations]
+    with grpc.insecure_channel(server.target) as channel:
+        WorkmemServiceStub(channel).Batch(BatchRequest(entries=entries), timeout=30)
+    assert shared_valkey.node.client.hget(conversation_key("c"), "t")[16:] == b"2"
+    assert "SECRET" not in repr(dump(shared_valkey.node))
+    assert [claim.item.content for claim in client.consolidation_candidates()] == ["KEPT"]

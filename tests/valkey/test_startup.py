@@ -2,8 +2,10 @@ import subprocess
 
 import pytest
 
+import workmem
 from tests.support.process import WORKMEM, clean_environment
-from tests.support.valkey import HOST, Standalone, free_port
+from tests.support.valkey import HOST, Standalone, free_port, wait_until
+from tests.support.valkey_data import conversation_key
 from workmem_server.core.errors import StartupError
 from workmem_server.stores.valkey.layout import PARTITIONS, slot, tags
 from workmem_server.stores.valkey.url import parse_url
@@ -136,6 +138,17 @@ def test_data_of_a_newer_format(serve, chat, valkey, marker):
     valkey.hset(key, "format", 2)
     assert "format version 2, which is newer" in refusal(serve)
     assert valkey.hget(key, "format") == b"2"
+
+
+def test_a_running_replica_leaves_data_alone_that_a_newer_version_took_over(server, connect, chat, valkey):
+    chat.add("note")
+    [key] = valkey.keys("*}:store")
+    valkey.hset(key, "format", 2)
+    wait_until(lambda: not connect(server).health(), "not-serving")
+    before = valkey.hgetall(conversation_key("c-1"))
+    with pytest.raises(workmem.UnavailableError, match="newer format"):
+        connect(server, timeout=1).conversation("c-1").add("refused")
+    assert valkey.hgetall(conversation_key("c-1")) == before
 
 
 def test_a_url_of_the_wrong_kind(serve, shared_valkey, shared_cluster):

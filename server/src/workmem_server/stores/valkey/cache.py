@@ -3,7 +3,7 @@
 from collections import OrderedDict
 
 from workmem_server.core.conversation import Address, Conversation
-from workmem_server.stores.valkey.records import copy_of
+from workmem_server.stores.valkey.records import Copy, copy_of
 
 
 class Cache:
@@ -11,25 +11,32 @@ class Cache:
         self.bytes = 0
         self._max_bytes = max_bytes
         self._conversations: OrderedDict[Address, Conversation] = OrderedDict()
+        # Pushed out between being loaded and being used. Without them, a cache too small for its traffic
+        # would have a call load its conversation again and again.
+        self._awaited: dict[Address, Conversation] = {}
 
     def __len__(self) -> int:
         return len(self._conversations)
 
     def get(self, address: Address) -> Conversation | None:
-        return self._conversations.get(address)
+        return self._conversations.get(address) or self._awaited.pop(address, None)
 
-    def keep(self, conversation: Conversation) -> None:
-        """The newest always stays, even if it alone is over the bound: its caller is about to use it."""
-        self.drop(conversation.address)
-        copy = copy_of(conversation)
+    def keep(self, conversation: Conversation, copy: Copy) -> None:
+        """The newest always stays, even if it alone is over the bound."""
+        conversations = self._conversations
+        if (old := conversations.pop(conversation.address, None)) is not None:
+            self.bytes -= (copy if old is conversation else copy_of(old)).weight
         if not copy.token:
             return
         copy.weight = conversation.footprint
-        while self._conversations and self.bytes + copy.weight > self._max_bytes:
-            self.drop(next(iter(self._conversations)))
-        self._conversations[conversation.address] = conversation
         self.bytes += copy.weight
+        while self.bytes > self._max_bytes and conversations:
+            address, old = conversations.popitem(last=False)
+            self.bytes -= copy_of(old).weight
+            if copy_of(old).misses:
+                self._awaited[address] = old
+        conversations[conversation.address] = conversation
 
-    def drop(self, address: Address) -> None:
-        if (conversation := self._conversations.pop(address, None)) is not None:
-            self.bytes -= copy_of(conversation).weight
+    def tend(self) -> None:
+        """Forget those whose calls were given up."""
+        self._awaited.clear()

@@ -10,6 +10,7 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+from workmem_server.clock import Clock
 from workmem_server.core.change import Change, Usage
 from workmem_server.core.conversation import Address, Conversation
 from workmem_server.core.errors import Failure, Reason, unavailable
@@ -19,84 +20,75 @@ from workmem_server.stores.valkey import scripts
 from workmem_server.stores.valkey.cache import Cache
 from workmem_server.stores.valkey.deadlines import Deadlines
 from workmem_server.stores.valkey.ledger import Ledger
-from workmem_server.stores.valkey.plan import Plan, make_plan
+from workmem_server.stores.valkey.plan import Plan, Planner
 from workmem_server.stores.valkey.records import Copy, Fields, absorb, copy_of
 from workmem_server.stores.valkey.router import Router
 
-_COMMITTED, _STALE, _ANOTHERS_TURN = range(3)
 _WHOLE = 1
 _LOADS = 5
 
 
 class Commits:
     def __init__(
-        self, router: Router, ledger: Ledger, deadlines: Deadlines, cache: Cache, limits: Limits
+        self, router: Router, ledger: Ledger, deadlines: Deadlines, cache: Cache, limits: Limits, clock: Clock
     ) -> None:
         self._router = router
         self._ledger = ledger
         self._deadlines = deadlines
         self._cache = cache
-        self._limits = limits
+        self._clock = clock
+        self._planner = Planner(limits)
         self._name = os.urandom(4).hex().encode()
 
-    async def commit(self, conversation: Conversation, changes: Sequence[Change], now: int) -> bool:
-        copy = copy_of(conversation)
+    async def commit(self, conversation: Conversation, changes: Sequence[Change]) -> bool:
+        copy, router, now = copy_of(conversation), self._router, self._clock.microseconds()
+        namespace, conversation_id = conversation.address
         durable = accessed = grows = False
         for change in changes:
             # A retry must not be acknowledged on weaker terms than the write that it repeats.
-            durable = durable or change.durable or (change.replayed and self._router.wait_replicas > 0)
+            durable = durable or change.durable or (change.replayed and router.wait_replicas > 0)
             accessed = accessed or bool(change.accessed)
             grows = grows or change.grows
+        name = self._name
+        if copy.misses:
+            # One miss is an old copy. A second is a race, which a busier replica could win for ever.
+            name += b"%d" % min(SECOND, copy.misses * SECOND // 10)
+        group, claim = (copy.partition,), (copy.namespace, conversation_id, copy.token, name)
         # Were the index left to call it due when this copy does not, the sweeper would never be done with it.
         misfiled = copy.token and copy.marks.due <= now < conversation.sweep_due()
-        if durable or accessed or (misfiled and changes):
-            plan = make_plan(conversation, copy, changes, now, self._limits)
-            reply = await self._write(conversation.address, copy, plan, grows, durable)
-        else:
-            reply = await self._validate(conversation.address, copy)
-        if reply[0] != _COMMITTED:
-            copy.misses += 1
-            copy.waits, copy.behind = reply[0] == _ANOTHERS_TURN, reply[1]
-            return False
-        copy.misses, copy.behind = 0, None
-        self._cache.keep(conversation)
-        return True
+        if not (durable or accessed or (misfiled and changes)):
+            return self._settle(conversation, copy, await router.run(scripts.COMMIT, group, *claim))
 
-    def _arguments(self, address: Address, copy: Copy) -> tuple[bytes | str, ...]:
-        # One miss is an old copy. A second is a race, which a busier replica could win for ever.
-        turn = b"%d" % min(SECOND, copy.misses * SECOND // 10) if copy.misses else b""
-        return copy.namespace, address.id, copy.token, self._name + turn
-
-    async def _validate(self, address: Address, copy: Copy) -> Any:
-        return await self._router.run(scripts.COMMIT, (copy.partition,), *self._arguments(address, copy))
-
-    async def _write(self, address: Address, copy: Copy, plan: Plan, grows: bool, durable: bool) -> Any:
-        usage = self._ledger.account(address.namespace).usage
+        plan = self._planner.plan(conversation, copy, changes, now)
+        script = scripts.COMMIT_GROWING if grows else scripts.COMMIT
+        words = (b"1", router.prefixes[copy.partition], *claim, plan.packed, plan.values)
+        usage = self._ledger.account(namespace).usage
         _reserve(usage, plan, 1)
         try:
-            reply = await self._router.run(
-                scripts.COMMIT_GROWING if grows else scripts.COMMIT,
-                (copy.partition,),
-                *self._arguments(address, copy),
-                *plan.arguments,
-                writes=durable,
-                replicate=durable,
-            )
+            reply = await router.call(script, copy.partition, words, durable, durable)
         except Failure as failure:
+            if failure.reason is not Reason.STORE_FULL:
+                raise
             # A full Valkey refuses before it compares, and on a current copy this might add nothing.
-            if failure.reason is Reason.STORE_FULL:
-                reply = await self._validate(address, copy)
-                if reply[0] != _COMMITTED:
-                    return reply
-            raise
+            if not isinstance(reply := await router.run(scripts.COMMIT, group, *claim), list):
+                raise
         finally:
             _reserve(usage, plan, -1)
-        if reply[0] == _COMMITTED:
+        if not isinstance(reply, list):
             copy.token, copy.marks = plan.token, plan.marks
-            if len(reply) > 1:
-                self._ledger.note(address.namespace, copy.partition, reply[1])
+            if reply:
+                self._ledger.note(namespace, copy.partition, reply)
                 self._deadlines.expect(copy.partition, plan.marks.due)
-        return reply
+        return self._settle(conversation, copy, reply)
+
+    def _settle(self, conversation: Conversation, copy: Copy, reply: Any) -> bool:
+        if isinstance(reply, list):
+            copy.misses += 1
+            copy.waits, copy.behind = reply
+            return False
+        copy.misses, copy.behind = 0, None
+        self._cache.keep(conversation, copy)
+        return True
 
     async def refresh(self, conversation: Conversation) -> None:
         copy = copy_of(conversation)
@@ -109,7 +101,7 @@ class Commits:
             conversation = Conversation(conversation.address)
             copy_of(conversation).misses = copy.misses
         await absorb(conversation, token, fields)
-        self._cache.keep(conversation)
+        self._cache.keep(conversation, copy_of(conversation))
 
     async def _fetch(
         self, address: Address, copy: Copy, page: list[Any] | None
@@ -157,5 +149,8 @@ def _reserve(usage: Usage, plan: Plan, sign: int) -> None:
         usage.tally.conversations += sign * added.conversations
     if added.overhead > 0:
         usage.tally.overhead += sign * added.overhead
-    usage.marked_bytes += sign * plan.marked_bytes
-    usage.promoted_bytes += sign * plan.promoted_bytes
+    for entry in plan.handovers:
+        if entry.marked:
+            usage.marked_bytes += sign * entry.size
+        else:
+            usage.promoted_bytes += sign * entry.size

@@ -11,7 +11,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable
 from hashlib import blake2b
 
-from workmem_server.core.errors import cursor_expired
+from workmem_server.core.errors import Failure, cursor_expired
 from workmem_server.stores.valkey.layout import PARTITIONS
 
 # An entry's id, and how many of its events are done with; 0 for all of them. (0, 0) is the log's beginning.
@@ -44,7 +44,7 @@ def _digits(moves: Iterable[Move]) -> str:
 def decode(cursor_scope: str, cursor: str) -> list[Position]:
     match = _CURSOR.fullmatch(cursor)
     if match is None or match[1] != cursor_scope:
-        raise cursor_expired("was not given out by this store for this namespace")
+        raise cursor_expired("is not from this store and namespace")
     digits = match[2] if match[3] is None else match[2][: 12 * int(match[3])] + match[4]
     positions = [(0, 0)] * PARTITIONS
     for partition, number in _MOVE.iter_unpack(urlsafe_b64decode(digits)):
@@ -52,3 +52,14 @@ def decode(cursor_scope: str, cursor: str) -> list[Position]:
             raise cursor_expired("is damaged")
         positions[partition] = (number % 2**_ID_BITS, number >> _ID_BITS)
     return positions
+
+
+def check_kept(position: Position, floor: int, head: int) -> None:
+    """`floor` is the last entry trimmed from the partition's log, and `head` the last one added."""
+    entry_id, done = position
+    if not floor + bool(done) <= entry_id <= head:
+        raise gone()
+
+
+def gone() -> Failure:
+    return cursor_expired("events after it are no longer kept, or were lost in a failover")

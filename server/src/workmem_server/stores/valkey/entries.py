@@ -1,6 +1,5 @@
 """Events as entries of a stream. An entry holds some events of one revision; their payloads live apart."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct, msgpack
@@ -48,8 +47,9 @@ def payload_field(revision: int, number: int) -> str:
     return f"{revision:x}.{number}"
 
 
-def pack_events(events: list[Event], with_payloads: bool) -> Iterator[tuple[About, bytes, bytes]]:
-    """For each entry of one change: what it is about, its envelopes, and its payloads if it has any."""
+def pack_events(events: list[Event]) -> list[tuple[About, bytes, bytes]]:
+    """For each entry: what it is about, its envelopes, and its payloads if it has any."""
+    entries = []
     envelopes: list[tuple[Any, ...]] = []
     start = size = fields = 0
     loaded = False
@@ -57,8 +57,9 @@ def pack_events(events: list[Event], with_payloads: bool) -> Iterator[tuple[Abou
         wire_size = event_wire_size(event)
         envelopes.append((event.kind, event.cause, event.item_id, event.lane, wire_size))
         size += wire_size
-        loaded = loaded or (with_payloads and event.payload is not None)
-        if end == len(events) or len(envelopes) == _MOST_EVENTS or size > _MOST_BYTES:
+        loaded = loaded or event.payload is not None
+        ends_revision = end == len(events) or events[end].revision != event.revision
+        if ends_revision or end - start == _MOST_EVENTS or size > _MOST_BYTES:
             packed, field, payloads = pack(envelopes), "", b""
             if loaded:
                 field = payload_field(event.revision, fields)
@@ -66,8 +67,11 @@ def pack_events(events: list[Event], with_payloads: bool) -> Iterator[tuple[Abou
                 fields += 1
             size = _OVERHEAD + len(event.conversation_id) + len(packed) + len(payloads)
             about = About(size, event.time, event.conversation_id, field, event.revision, events[start].index)
-            yield about, packed, payloads
+            entries.append((about, packed, payloads))
             envelopes, start, size, loaded = [], end, 0, False
+            if ends_revision:
+                fields = 0
+    return entries
 
 
 def unpack_entry(entry_id: int, previous: int, packed_about: bytes, packed_envelopes: bytes) -> Entry:

@@ -31,10 +31,12 @@ class Sums(Struct, frozen=True, gc=False, array_like=True):
     marked_bytes: int = 0
     promoted_bytes: int = 0
     queue_oldest: int = 0
-    # These two are for the scripts alone.
+    # For the scripts alone: the backstop of the shared keys, and the conversations that have none.
     until: int = 0
     endless: int = 0
     overhead: int = 0
+    # For the scripts too: the time until which the surveys know it as changed.
+    noted: int = 0
 
     def tally(self) -> Tally:
         return Tally(**{field.name: getattr(self, field.name) for field in fields(Tally)})
@@ -49,6 +51,7 @@ class Account:
 
     def __init__(self) -> None:
         self.sums: dict[int, Sums] = {}
+        # Of its tally, only what quotas and gauges read is kept.
         self.usage = Usage(Tally())
         self.log_bytes = self.queue_depth = 0
 
@@ -72,26 +75,23 @@ class Ledger:
 
     def note(self, namespace: str, partition: int, packed: bytes | None) -> Sums:
         """The latest word stands, since a failover can take sums back. So call this as a reply comes."""
-        old, new = self.sums(namespace, partition), _decode(packed) if packed else NOTHING
-        if new is old:
-            return new
-        account = self.account(namespace)
-        account.sums[partition] = new
-        usage, tally = account.usage, account.usage.tally
+        account = self.accounts.get(namespace)
+        if account is None:
+            if not packed:
+                return NOTHING
+            account = self.account(namespace)
+        old = account.sums.get(partition, NOTHING)
+        new = account.sums[partition] = _decode(packed) if packed else NOTHING
+        tally = account.usage.tally
         tally.count += new.count - old.count
-        tally.tokens += new.tokens - old.tokens
         tally.bytes += new.bytes - old.bytes
         tally.conversations += new.conversations - old.conversations
-        tally.stored += new.stored - old.stored
-        tally.expired += new.expired - old.expired
-        tally.evicted += new.evicted - old.evicted
-        tally.promoted += new.promoted - old.promoted
-        tally.promotions_dropped += new.promotions_dropped - old.promotions_dropped
         tally.overhead += new.overhead - old.overhead
-        usage.marked_bytes += new.marked_bytes - old.marked_bytes
-        usage.promoted_bytes += new.promoted_bytes - old.promoted_bytes
         account.log_bytes += new.log_bytes - old.log_bytes
-        account.queue_depth += new.queue_depth - old.queue_depth
+        if new.queue_depth or old.queue_depth:
+            account.usage.marked_bytes += new.marked_bytes - old.marked_bytes
+            account.usage.promoted_bytes += new.promoted_bytes - old.promoted_bytes
+            account.queue_depth += new.queue_depth - old.queue_depth
         if new.head != old.head:
             self.on_events(namespace, partition)
         return new

@@ -8,7 +8,7 @@ Invariants:
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from hiredis import pack_command
@@ -28,6 +28,12 @@ class LinkError(Exception):
     """The connection broke. A command that was waiting may have run."""
 
 
+def detached(error: Exception) -> Exception:
+    """Without the frames that it passed through, which would form a cycle with whoever keeps it."""
+    error.__context__ = error.__cause__ = None
+    return error.with_traceback(None)
+
+
 class Link:
     def __init__(
         self, connection: Connection, timeout: float, on_push: Callable[[list[bytes]], None] | None
@@ -43,7 +49,14 @@ class Link:
         self._silent_looks = 0
         self._last_wait: asyncio.Future[Any] | None = None
         self._sent = self._covered = 0
-        self._tasks = [asyncio.create_task(job) for job in (self._read(), self._write(), self._watch())]
+        self._tasks: set[asyncio.Task[None]] = set()
+        for job in (self._read(), self._write(), self._watch()):
+            self._start(job)
+
+    def _start(self, job: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := self._loop.create_task(job))
+        # A cancelled task keeps its frame, and that this link: a cycle.
+        task.add_done_callback(self._tasks.discard)
 
     @classmethod
     async def connect(
@@ -101,14 +114,15 @@ class Link:
             return
         self.broken = True
         self._outbox.clear()
+        cause = detached(why) if isinstance(why, Exception) else None
         while self._waiting:
             if not (reply := self._waiting.popleft()).done():
                 error = LinkError(str(why))
-                error.__cause__ = why if isinstance(why, Exception) else None
+                error.__cause__ = cause
                 reply.set_exception(error)
         for task in self._tasks:
             task.cancel()
-        self._tasks.append(asyncio.create_task(self._connection.disconnect(nowait=True)))
+        self._start(self._connection.disconnect(nowait=True))
 
     async def close(self) -> None:
         self.abort("the connection is closed")
@@ -129,7 +143,7 @@ class Link:
             try:
                 value = await self._connection.read_response(disconnect_on_error=False)
             except ResponseError as error:
-                value = error.with_traceback(None)
+                value = detached(error)
             except Exception as error:
                 self.abort(error)
                 return

@@ -1,15 +1,21 @@
-"""Turns changes into the arguments of lua/commit.lua. It costs, and sends, only what changed."""
+"""Turns changes into the arguments of lua/commit.lua. It costs, and sends, only what changed.
 
-import os
-from collections.abc import Sequence
+An argument costs both sides more than its bytes do. So there are two: the plan, which has the size of each
+value in that value's place, and the values end to end.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from secrets import randbits
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from workmem_server.core.change import Change, Tally
 from workmem_server.core.conversation import Conversation
 from workmem_server.core.events import Handover
-from workmem_server.core.item import Item, Lane
+from workmem_server.core.item import NOTES, Item
 from workmem_server.core.limits import KIB, Limits
 from workmem_server.core.paging import wire_size
 from workmem_server.core.times import NEVER, SECOND
@@ -19,100 +25,125 @@ from workmem_server.stores.valkey.records import Copy, Marks, pack
 BACKSTOP = 86_400
 _FOR_EVER, _DISPOSE = 0, -1
 _LEAST_HISTORY = 32
+# Old steps go this many at a time.
+_HISTORY_SLACK = 8
 # After a commit that changes more fields than this, other replicas load the conversation anew.
 _MOST_NAMES = 5000
 
 
 class Plan(Struct, gc=False):
-    arguments: list[bytes | str]
+    packed: bytes
+    values: bytes
     # What the copy has once it is committed.
     token: bytes
     marks: Marks
     # What it adds to the namespace, as the quotas count it.
     tally: Tally
-    marked_bytes: int = 0
-    promoted_bytes: int = 0
+    handovers: list[Handover]
 
 
-def make_plan(
-    conversation: Conversation, copy: Copy, changes: Sequence[Change], now: int, limits: Limits
-) -> Plan:
-    writes: list[bytes | str] = []
-    deletes: list[str] = []
-    endless = copy.marks.endless + _changed_fields(conversation, changes, writes, deletes)
-    version = int(copy.token[16:] or 0)
-    history_from = _extend_history(conversation, copy, version, writes, deletes)
-    token = b"%s%d" % (os.urandom(8).hex().encode(), version + 1)
-    header, due = conversation.header, conversation.sweep_due()
-    count = len(conversation.items)
-    marks = Marks(
-        count,
-        conversation.tokens,
-        conversation.bytes,
-        int(header.exists),
-        due,
-        history_from,
-        endless,
-        conversation.overhead(),
-    )
-    writes += ("t", token, "m", pack(marks))
-    durable = [change for change in changes if change.durable]
-    if not durable and due == copy.marks.due:
-        return Plan([pack((len(writes), deletes)), *writes], token, marks, Tally())
+class Planner:
+    def __init__(self, limits: Limits) -> None:
+        self._log_cap = limits.max_event_bytes
+        self._payload_life = str(limits.event_retention // SECOND + BACKSTOP)
+        self._queue_life = limits.queue_retention // SECOND + BACKSTOP
+        # No two commits share a stamp, whichever replicas make them.
+        self._stamps: Iterator[int] = count(randbits(63))
 
-    writes += ("h", pack(header))
-    written = len(writes)
-    if len(durable) == 1:
-        tally = durable[0].tally
-    else:
-        tally = Tally()
-        for change in durable:
-            tally.add(change.tally)
-    plan = Plan(writes, token, marks, tally)
-    life, new_due = _life(conversation, endless, now), "" if due == copy.marks.due else str(due)
-    if durable and durable[-1].dispose:
-        life, new_due, plan.token = _DISPOSE, "", b""
-    oldest = newest = purge = ""
-    entries: list[tuple[int, int, str]] = []
-    # A purge also covers the changes before it in this commit.
-    last_purge = 0
-    for index, change in enumerate(durable):
+    def plan(self, conversation: Conversation, copy: Copy, changes: Sequence[Change], now: int) -> Plan:
+        # Names and values by turns. The first three are filled in below.
+        writes: list[Any] = ["t", b"", "m", b"", "h", b""]
+        deletes: list[str] = []
+        change = changes[0] if len(changes) == 1 else _together(changes)
+        old, header, due = copy.marks, conversation.header, conversation.sweep_due()
+        version = int(copy.token[16:] or 0)
+        endless = old.endless + _changed_fields(conversation, change, writes, deletes)
+        marks = Marks(
+            len(conversation.items),
+            conversation.tokens,
+            conversation.bytes,
+            1 if header.exists else 0,
+            due,
+            _extend_history(conversation, copy, version, writes, deletes) if version else 1,
+            endless,
+            conversation.overhead(),
+        )
+        token, tally = b"%016x%d" % (next(self._stamps), version + 1), change.tally
+        writes[1], writes[3] = token, pack(marks)
+        only_accesses = not change.durable and due == old.due
+        if only_accesses:
+            del writes[4:6]
+        else:
+            writes[5] = pack(header)
+        values = writes[1::2]
+        writes[1::2] = map(len, values)
+        if only_accesses:
+            return Plan(pack((writes, deletes)), b"".join(values), token, marks, tally, [])
+
+        life, new_due = _life(conversation, endless, now), due != old.due and due
+        if change.dispose:
+            life, new_due, token = _DISPOSE, False, b""
+        # False leaves the index of ages as it is, and True takes the conversation out of it.
+        oldest, newest = (conversation.created_range() or (True, False)) if change.items else (False, False)
+        queueing: Any = False
+        if change.purge or change.handovers:
+            handovers = [_queue(entry, values) for entry in change.handovers]
+            queueing = (change.purge and conversation.id_prefix, self._queue_life, handovers)
+        entries: list[int | str] = []
+        for about, envelopes, payloads in pack_events(change.events):
+            packed = pack(about)
+            entries += (about.size, about.time, about.field, len(packed), len(envelopes), len(payloads))
+            values += (packed, envelopes, payloads)
+        steps = (
+            writes,
+            deletes,
+            tally.count,
+            tally.tokens,
+            tally.bytes,
+            tally.conversations,
+            tally.stored,
+            tally.expired,
+            tally.evicted,
+            tally.promoted,
+            tally.promotions_dropped,
+            tally.overhead,
+            life,
+            new_due,
+            oldest,
+            newest,
+            entries,
+            self._log_cap,
+            self._payload_life,
+            queueing,
+        )
+        return Plan(pack(steps), b"".join(values), token, marks, tally, change.handovers)
+
+
+def _together(changes: Sequence[Change]) -> Change:
+    """One change with the effect of all."""
+    total = Change(changes[0].header, changes[0].context)
+    for change in reversed(changes):
+        total.items |= change.items
+        total.accessed |= change.accessed
+        total.receipts |= change.receipts
+    for change in changes:
         if change.purge:
-            last_purge, purge = index, conversation.id_prefix
-        if change.items and not oldest:
-            created = conversation.created_range()
-            oldest, newest = (str(created[0]), str(created[1])) if created else ("none", "")
-    for index, change in enumerate(durable):
-        for about, envelopes, payloads in pack_events(change.events, with_payloads=index >= last_purge):
-            entries.append((about.size, about.time, about.field))
-            writes += (pack(about), envelopes, payloads) if payloads else (pack(about), envelopes)
-    handovers = [_queue(plan, entry) for change in durable[last_purge:] for entry in change.handovers]
-    sums = (
-        *(tally.count, tally.tokens, tally.bytes, tally.conversations),
-        *(tally.stored, tally.expired, tally.evicted, tally.promoted, tally.promotions_dropped),
-        tally.overhead,
-    )
-    log = (limits.max_event_bytes, limits.event_retention // SECOND + BACKSTOP)
-    writes.insert(
-        0, pack((written, deletes, sums, life, new_due, oldest, newest, purge, entries, handovers, *log))
-    )
-    return plan
+            total.purge, total.handovers = True, []
+            total.events = [replace(event, payload=None) for event in total.events]
+        if change.durable:
+            total.durable, total.dispose = True, change.dispose
+            total.tally.add(change.tally)
+            total.events += change.events
+            total.handovers += change.handovers
+    return total
 
 
 def _changed_fields(
-    conversation: Conversation, changes: Sequence[Change], writes: list[bytes | str], deletes: list[str]
+    conversation: Conversation, change: Change, writes: list[bytes | str], deletes: list[str]
 ) -> int:
-    """Returns how many endless items the changes add."""
-    first = changes[0]
-    before, accessed, receipts = first.items, first.accessed, first.receipts
-    if len(changes) > 1:
-        before, accessed, receipts = {}, {}, {}
-        for change in reversed(changes):
-            before |= change.items
-            accessed |= change.accessed
-            receipts |= change.receipts
+    """Returns how many endless items the change adds."""
     endless = 0
-    for item_id, old in before.items():
+    for item_id, old in change.items.items():
         if (new := conversation.items.get(item_id)) is not None:
             writes += ("i" + item_id, pack(new))
             endless += _is_endless(new)
@@ -120,17 +151,17 @@ def _changed_fields(
             deletes.append("i" + item_id)
         if old is not None:
             endless -= _is_endless(old)
-            if old.lane is Lane.NOTES:
+            if old.lane is NOTES:
                 deletes.append("a" + item_id)
-    for item_id in accessed:
-        if item_id not in before:
+    for item_id in change.accessed:
+        if item_id not in change.items:
             writes += ("a" + item_id, pack(conversation.items[item_id].accessed_at))
-    for request_id in receipts:
+    for request_id in change.receipts:
         if (receipt := conversation.receipts.get(request_id)) is not None:
             writes += ("r" + request_id, pack(receipt))
         else:
             deletes.append("r" + request_id)
-    if conversation.context is not first.context:
+    if conversation.context is not change.context:
         if conversation.context is not None:
             writes += ("c", pack(conversation.context))
         else:
@@ -139,22 +170,25 @@ def _changed_fields(
 
 
 def _is_endless(item: Item) -> bool:
-    return item.expires_at == NEVER and (item.ttl != 0 or item.lane is Lane.NOTES)
+    return item.expires_at == NEVER and (item.ttl != 0 or item.lane is NOTES)
 
 
 def _extend_history(
     conversation: Conversation, copy: Copy, version: int, writes: list[bytes | str], deletes: list[str]
 ) -> int:
     """Add this commit's step and drop old ones. Returns the first step that is kept."""
-    if not version:
-        return 1
-    # An access time that goes needs no mention: its note is gone or rewritten too.
-    names = writes[::2] + [name for name in deletes if name[0] != "a"]
+    names = writes[6::2]
+    for name in deletes:
+        # An access time that goes needs no mention: its note is gone or rewritten too.
+        if name[0] != "a":
+            names.append(name)
     writes += (f"l{version}", copy.token[:16] + (pack(names) if len(names) <= _MOST_NAMES else b""))
+    first = copy.marks.history_from
+    if version % _HISTORY_SLACK:
+        return first
     # A larger conversation takes longer to load, and its history must outlast a load.
     keep = _LEAST_HISTORY + (len(conversation.items) + len(conversation.receipts)) // 8
     keep += conversation.bytes // (16 * KIB)
-    first = copy.marks.history_from
     kept = min(max(first, version + 1 - keep), first + 1000)
     deletes += [f"l{step}" for step in range(first, kept)]
     return kept
@@ -166,17 +200,13 @@ def _life(conversation: Conversation, endless: int, now: int) -> int:
     last = header.idle_at if header.exists else conversation.disposal_due()
     if endless or last == NEVER:
         return _FOR_EVER
-    if conversation.timed:
-        last = max(last, conversation.timed[-1].expires_at)
-    if header.lock is not None:
-        last = max(last, header.lock.expires_at)
-    return max(0, last - now) // SECOND + 1 + BACKSTOP
+    if conversation.timed and conversation.timed[-1].expires_at > last:
+        last = conversation.timed[-1].expires_at
+    if header.lock is not None and header.lock.expires_at > last:
+        last = header.lock.expires_at
+    return BACKSTOP + 1 + ((last - now) // SECOND if last > now else 0)
 
 
-def _queue(plan: Plan, entry: Handover) -> tuple[Any, ...]:
-    plan.arguments.append(pack(entry))
-    if entry.marked:
-        plan.marked_bytes += entry.size
-    else:
-        plan.promoted_bytes += entry.size
-    return entry.id, entry.size, entry.marked, entry.queued_at, wire_size(entry.item)
+def _queue(entry: Handover, values: list[bytes]) -> tuple[Any, ...]:
+    values.append(pack(entry))
+    return entry.id, entry.size, entry.marked, entry.queued_at, wire_size(entry.item), len(values[-1])

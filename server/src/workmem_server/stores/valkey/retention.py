@@ -1,22 +1,25 @@
-"""Frees events and queue entries: by age, and the oldest events of a namespace that is over its byte cap.
+"""Frees events and queue entries by age, and the oldest events of a namespace or node that is too full.
 
 A commit holds its own partition to the whole cap, so that one conversation can use all of it. The sum over
 the partitions is held here.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
+from itertools import pairwise
 
-from workmem_server.core.limits import Limits
+from workmem_server.core.limits import MIB, Limits
 from workmem_server.stores.valkey import scripts
 from workmem_server.stores.valkey.feed import Feeds
-from workmem_server.stores.valkey.layout import namespace_key
+from workmem_server.stores.valkey.layout import PARTITIONS, namespace_key
 from workmem_server.stores.valkey.ledger import Account, Ledger, Sums
 from workmem_server.stores.valkey.queue import ValkeyQueue
-from workmem_server.stores.valkey.router import Router
+from workmem_server.stores.valkey.router import CONNECTION_ERRORS, Router
 
 # A backlog is left for the next sweep after this many steps, so that expiry is not held up.
 _STEPS = 16
 _FRONT = 64
+# Logs smaller than this in all are not worth a look at their node's memory.
+_LEAST_LOGS = MIB // 4
 
 
 class Retention:
@@ -28,6 +31,8 @@ class Retention:
         self._feeds = feeds
         self._queue = queue
         self._limits = limits
+        # As `make_room` last found.
+        self.short_of_room = False
 
     async def trim_by_age(self, now: int) -> None:
         for namespace, account in list(self._ledger.accounts.items()):
@@ -36,12 +41,39 @@ class Retention:
     async def trim_by_size(self) -> None:
         for namespace, account in list(self._ledger.accounts.items()):
             if account.log_bytes > self._limits.max_event_bytes:
-                await self._feeds.settle(namespace)
                 # Going a little under the cap makes this rare.
-                target = self._limits.max_event_bytes * 31 // 32
-                for _ in range(_STEPS):
-                    if account.log_bytes <= target or not await self._shrink(namespace, account, target):
-                        break
+                await self._cut(namespace, range(PARTITIONS), self._limits.max_event_bytes * 31 // 32)
+
+    async def make_room(self) -> None:
+        """What is deleted or expires moves to the log, so the logs give way before live data is refused.
+
+        The largest goes first, which spares a quiet namespace's events. A 16th of the node stays theirs.
+        """
+        router, self.short_of_room = self._router, False
+        for endpoint in dict.fromkeys(router.owners):
+            held = {p for p, owner in enumerate(router.owners) if owner == endpoint and p not in router.away}
+            logs = {name: _log_bytes(account, held) for name, account in self._ledger.accounts.items()}
+            if sum(logs.values()) < _LEAST_LOGS:
+                continue
+            try:
+                info = await router.info(endpoint, "memory")
+            except CONNECTION_ERRORS:
+                continue
+            if not (most := int(info.get("maxmemory", 0))):
+                continue
+            used = int(info["used_memory"]) - int(info.get("mem_not_counted_for_evict", 0))
+            excess = min(used - most * 7 // 8, sum(logs.values()) - most // 16)
+            level = _level(sorted(logs.values(), reverse=True), excess)
+            for namespace, size in logs.items():
+                if size > level:
+                    self.short_of_room = True
+                    await self._cut(namespace, held, level)
+
+    async def _cut(self, namespace: str, partitions: Collection[int], target: int) -> None:
+        await self._feeds.settle(namespace)
+        for _ in range(_STEPS):
+            if not await self._shrink(namespace, partitions, target):
+                break
 
     async def _age(self, namespace: str, account: Account, now: int) -> None:
         last_event, last_entry = now - self._limits.event_retention, now - self._limits.queue_retention
@@ -64,18 +96,21 @@ class Retention:
                 lambda group: self._queue.trim(namespace, group[0]),
             )
 
-    async def _shrink(self, namespace: str, account: Account, target: int) -> bool:
-        """Returns whether it found anything to drop. The newest entry stays, whatever its size."""
+    async def _shrink(self, namespace: str, partitions: Collection[int], target: int) -> bool:
+        """Returns whether it dropped anything. The newest entry stays, whatever its size."""
+        account = self._ledger.account(namespace)
+        if _log_bytes(account, partitions) <= target:
+            return False
 
         async def front(group: list[int]) -> list[tuple[int, int, int]]:
             rows = await self._router.run(scripts.EVENTS, group, "front", namespace_key(namespace), _FRONT)
             return [(entry_id, size, group[0]) for entry_id, size in rows]
 
-        groups = [[partition] for partition, sums in account.sums.items() if sums.log_bytes]
+        groups = [[p] for p, sums in account.sums.items() if sums.log_bytes and p in partitions]
         fronts = await self._router.gather_reachable(front, groups)
         # Past the end of a front that was cut short, older entries may be unseen.
         known = min((rows[-1][0] for rows in fronts if len(rows) == _FRONT), default=None)
-        excess, last = account.log_bytes - target, {}
+        excess, last = _log_bytes(account, partitions) - target, {}
         for entry_id, size, partition in sorted(row for rows in fronts for row in rows)[:-1]:
             if excess <= 0 or (known is not None and entry_id > known):
                 break
@@ -90,3 +125,17 @@ class Retention:
         key = namespace_key(namespace)
         packed = await self._router.run(scripts.EVENTS, (partition,), "trim", key, last_id, last_time)
         self._ledger.note(namespace, partition, packed)
+
+
+def _log_bytes(account: Account, partitions: Collection[int]) -> int:
+    return sum(sums.log_bytes for partition, sums in account.sums.items() if partition in partitions)
+
+
+def _level(largest_first: list[int], excess: int) -> int:
+    """The size to which the largest must be cut down to free that much."""
+    total = 0
+    for count, (size, following) in enumerate(pairwise([*largest_first, 0]), 1):
+        total += size
+        if (level := (total - excess) // count) >= following:
+            return level
+    return 0

@@ -6,15 +6,15 @@ A script is sent again only if the server has said that it did not run it.
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from redis import exceptions
 
 from workmem_server.core.errors import Failure, store_full, unavailable
 from workmem_server.stores.valkey.layout import PARTITIONS, slot, tags
-from workmem_server.stores.valkey.link import Command, Link, LinkError
-from workmem_server.stores.valkey.scripts import Script
+from workmem_server.stores.valkey.link import Command, Link, LinkError, detached
+from workmem_server.stores.valkey.scripts import IDENTIFY, Script
 from workmem_server.stores.valkey.url import Endpoint, StoreUrl
 
 log = logging.getLogger(__name__)
@@ -46,27 +46,35 @@ class Router:
         self.epoch = 0
         # The partitions that the last survey could not reach.
         self.away: set[int] = set()
+        # A later version has taken the data over, and this one could only damage it.
+        self.newer_format = False
         self.on_push: Callable[[list[bytes]], None] | None = None
         self.wait_replicas = wait_replicas
         self._timeout = timeout
         self._links: dict[tuple[Endpoint, int], Link] = {}
-        self._connecting: dict[tuple[Endpoint, int], asyncio.Task[Link]] = {}
+        self._connecting: dict[tuple[Endpoint, int], asyncio.Task[Link | Exception]] = {}
         self._guides = list(url.seeds)
         self._locating: asyncio.Task[None] | None = None
         self._closed = False
 
-    async def run(
-        self,
-        script: Script,
-        partitions: Iterable[int],
-        *arguments: bytes | str | int,
-        writes: bool = False,
-        replicate: bool = False,
+    def run(
+        self, script: Script, partitions: Sequence[int], *arguments: bytes | str | int, writes: bool = False
+    ) -> Coroutine[Any, Any, Any]:
+        """`partitions` are of one group."""
+        keys = map(self.prefixes.__getitem__, partitions)
+        return self.call(script, partitions[0], (len(partitions), *keys, *arguments), writes, False)
+
+    async def call(
+        self, script: Script, partition: int, words: Command, writes: bool, replicate: bool
     ) -> Any:
-        """`partitions` are of one group. With `replicate`, a reply that begins with 0 waits for replicas."""
-        keys = [self.prefixes[partition := each] for each in partitions]
+        """`words` are the count of keys, the keys and the arguments.
+
+        With `replicate`, any reply but a list, which is a commit's refusal, waits for replicas.
+        """
+        if self.newer_format and script is not IDENTIFY:
+            raise _away("its data is now in a newer format; upgrade workmem")
         lane = WAITING if replicate and self.wait_replicas else MAIN
-        command: Command = (b"EVALSHA", script.sha, len(keys), *keys, *arguments)
+        command = (b"EVALSHA", script.sha) + words  # noqa: RUF005 (quicker than unpacking)
         deadline = time.monotonic() + _PATIENCE
         while True:
             link = self._links.get((self.owners[partition], lane))
@@ -74,11 +82,11 @@ class Router:
                 link = await self._reach(partition, lane)
             try:
                 reply = await link.send(command)
-                if lane == WAITING and reply[0] == 0:
+                if lane == WAITING and not isinstance(reply, list):
                     await self._replicated(link)
                 return reply
             except exceptions.NoScriptError:
-                command = (b"EVAL", script.source, *command[2:])
+                command = (b"EVAL", script.source, *words)
             except exceptions.OutOfMemoryError:
                 raise store_full("maxmemory") from None
             except _ELSEWHERE as error:
@@ -100,11 +108,6 @@ class Router:
                     log.error("Valkey failed a script: %s", error)
                 raise _away(str(error), may_have_applied=writes and not refused) from None
 
-    async def run_everywhere(self, script: Script, *arguments: bytes | str | int) -> list[Any]:
-        """For a script that answers for each partition it is given: the answers of all, in order."""
-        replies = await asyncio.gather(*(self.run(script, group, *arguments) for group in self.groups))
-        return [answer for reply in replies for answer in reply]
-
     async def gather_reachable(
         self, ask: Callable[[list[int]], Awaitable[T]], groups: list[list[int]]
     ) -> list[T]:
@@ -112,12 +115,29 @@ class Router:
         # With everything away there is no answer to give, and the caller should hear why.
         if len(self.away) < PARTITIONS:
             groups = [group for group in groups if group[0] not in self.away]
-        results = await asyncio.gather(*map(ask, groups), return_exceptions=True)
-        answers = [result for result in results if not isinstance(result, BaseException)]
-        for result in results:
-            if isinstance(result, BaseException) and not (answers and isinstance(result, Failure)):
-                raise result
-        return answers
+        failures: list[Failure] = []
+
+        async def attempt(group: list[int]) -> list[T]:
+            try:
+                return [await ask(group)]
+            except Failure as failure:
+                failures.append(failure)
+                return []
+
+        try:
+            answers = [answer for some in await asyncio.gather(*map(attempt, groups)) for answer in some]
+            if failures and not answers:
+                raise failures[0]
+            return answers
+        finally:
+            # Their tracebacks lead back to this list.
+            failures.clear()
+
+    async def info(self, endpoint: Endpoint, *sections: str) -> dict[str, str]:
+        """Hosted services often disable CONFIG, and INFO says as much."""
+        link = await self.link(endpoint)
+        lines = (await link.send(("INFO", *sections))).decode(errors="replace").splitlines()
+        return {name: value for name, _, value in (line.partition(":") for line in lines)}
 
     async def _replicated(self, link: Link) -> None:
         try:
@@ -149,20 +169,22 @@ class Router:
         if self._closed:
             raise LinkError("the store is closed")
         if key not in self._connecting:
-            task = self._connecting[key] = asyncio.create_task(self._connect(endpoint, lane))
-            task.add_done_callback(lambda _: self._attempted(key, task))
-        return await asyncio.shield(self._connecting[key])
+            self._connecting[key] = asyncio.create_task(self._connect(endpoint, lane))
+        outcome = await asyncio.shield(self._connecting[key])
+        if isinstance(outcome, Exception):
+            # An error of its own for each caller, since raising one adds to its traceback.
+            raise LinkError(describe(outcome)) from outcome
+        return outcome
 
-    def _attempted(self, key: tuple[Endpoint, int], task: asyncio.Task[Link]) -> None:
-        if task.cancelled() or task.exception() is None:
-            del self._connecting[key]
-        else:
-            task.get_loop().call_later(_RECONNECT_PAUSE, self._connecting.pop, key)
-
-    async def _connect(self, endpoint: Endpoint, lane: int) -> Link:
+    async def _connect(self, endpoint: Endpoint, lane: int) -> Link | Exception:
         options = self.url.sentinel_options if lane == SENTINEL else self.url.options
         on_push = self.on_push if lane == LISTENING else None
-        link = await Link.connect(endpoint, self.url.tls, options, self._timeout, on_push)
+        try:
+            link = await Link.connect(endpoint, self.url.tls, options, self._timeout, on_push)
+        except Exception as error:
+            asyncio.get_running_loop().call_later(_RECONNECT_PAUSE, self._connecting.pop, (endpoint, lane))
+            return detached(error)
+        del self._connecting[endpoint, lane]
         self._links[endpoint, lane] = link
         self.epoch += lane == MAIN
         return link

@@ -1,28 +1,34 @@
-"""The Lua scripts, each put together from its own file and the parts that it shares with others."""
+"""The Lua scripts. A line `-- include NAME` stands for the whole of lua/NAME.lua.
 
+Valkey builds each function of a script anew on each run. So a part is included in the branch that needs it.
+"""
+
+import re
 from hashlib import sha1
 from importlib.resources import files
 
 from workmem_server.stores.valkey.layout import FORMAT
 
 
+def _text(name: str) -> str:
+    text = (files("workmem_server.stores.valkey") / "lua" / f"{name}.lua").read_text("utf-8")
+    return re.sub(r"(?m)^ *-- include (\w+)$", lambda line: _text(line[1]), text)
+
+
 class Script:
-    def __init__(self, *parts: str, when_full: bool = True) -> None:
+    def __init__(self, name: str, *, when_full: bool = True) -> None:
         # None is marked read-only, so a demoted primary refuses them all and cannot answer with old data.
-        lines = ["#!lua flags=allow-oom" if when_full else "#!lua", f"local FORMAT = {FORMAT}"]
-        folder = files("workmem_server.stores.valkey") / "lua"
-        lines += [(folder / f"{part}.lua").read_text("utf-8") for part in parts]
-        self.source = "\n".join(lines).encode()
+        first = "#!lua flags=allow-oom" if when_full else "#!lua"
+        self.source = f"{first}\nlocal FORMAT = {FORMAT}\n{_text(name)}".encode()
         self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
 
-_COMMIT = ("common", "history", "log", "entries", "recount", "commit")
-COMMIT = Script(*_COMMIT)
-COMMIT_GROWING = Script(*_COMMIT, when_full=False)
-FETCH = Script("common", "history", "fetch")
-DUE = Script("common", "recount", "due")
-SURVEY = Script("common", "survey")
+COMMIT = Script("commit")
+COMMIT_GROWING = Script("commit", when_full=False)
+FETCH = Script("fetch")
+DUE = Script("due")
+SURVEY = Script("survey")
 IDENTIFY = Script("identify")
-INSPECT = Script("common", "inspect")
-EVENTS = Script("common", "log", "events")
-QUEUE = Script("common", "entries", "queue")
+INSPECT = Script("inspect")
+EVENTS = Script("events")
+QUEUE = Script("queue")

@@ -1,6 +1,7 @@
 """Refuses a Valkey on which the store could not keep its promises, and says why."""
 
 import asyncio
+import logging
 
 from redis import exceptions
 
@@ -11,41 +12,61 @@ from workmem_server.stores.valkey.router import CONNECTION_ERRORS, Router, descr
 from workmem_server.stores.valkey.survey import Survey
 from workmem_server.stores.valkey.url import Endpoint
 
+log = logging.getLogger(__name__)
+
 
 async def start(router: Router, survey: Survey) -> None:
     try:
         await router.locate()
-        for endpoint in dict.fromkeys(router.owners):
-            await _check_node(router, endpoint)
-        [denied] = await router.run(scripts.INSPECT, (0,), "denied")
+        await _check_nodes(router)
+        groups = [group for group in router.groups if group[0] not in router.away]
+        first = groups[0][0]
+        [denied] = await router.run(scripts.INSPECT, (first,), "denied")
         if denied:
             raise StartupError(
                 f"store: the Valkey user may not run {b', '.join(denied).decode()} on its keys"
             )
-        for stored in await router.run_everywhere(scripts.INSPECT, "format"):
-            _check_format(stored.decode() if stored else str(FORMAT))
+        for formats in await asyncio.gather(
+            *(router.run(scripts.INSPECT, each, "format") for each in groups)
+        ):
+            for stored in filter(None, formats):
+                _check_format(stored.decode())
         # The second reading of the time is not slowed by loading the script.
         for _ in range(2):
-            await survey.identify()
+            await survey.identify(first)
             _check_format(survey.format)
-        await asyncio.gather(*map(survey.look, router.groups))
+        if not survey.identity:
+            raise StartupError(f"store: the first start on a cluster needs the primary at {router.owners[0]}")
+        await asyncio.gather(*map(survey.look, groups))
     except (Failure, *CONNECTION_ERRORS) as error:
         why = describe(error)
         # With no credentials there is no AUTH to fail, and the first command breaks the link instead.
-        if any(isinstance(cause, exceptions.AuthenticationError) for cause in _causes(error)):
+        if _caused_by(error, exceptions.AuthenticationError):
             why = "it needs a password, or refused the URL's user name or password"
         raise StartupError(f"store: cannot use Valkey at {router.url}: {why}") from None
 
 
-def _causes(error: BaseException) -> list[BaseException]:
-    return [error, *(_causes(error.__cause__) if error.__cause__ else ())]
+def _caused_by(error: BaseException | None, *kinds: type[Exception]) -> bool:
+    return error is not None and (isinstance(error, kinds) or _caused_by(error.__cause__, *kinds))
 
 
-async def _check_node(router: Router, endpoint: Endpoint) -> None:
-    link = await router.link(endpoint)
-    # Hosted services often disable CONFIG, and INFO says as much.
-    lines = (await link.send(("INFO",))).decode(errors="replace").splitlines()
-    info = {name: value for name, _, value in (line.partition(":") for line in lines)}
+async def _check_nodes(router: Router) -> None:
+    """A Cluster serves while most of its primaries are there, so a replica must be able to start then."""
+    primaries, away = dict.fromkeys(router.owners), {}
+    for endpoint in primaries:
+        try:
+            _check_node(router, endpoint, await router.info(endpoint))
+        except CONNECTION_ERRORS as error:
+            away[endpoint] = describe(error)
+            refuses = _caused_by(error, exceptions.ResponseError, exceptions.AuthenticationError)
+            if refuses or 2 * len(away) >= len(primaries):
+                raise
+    for endpoint, why in away.items():
+        log.warning("Valkey at %s is unavailable, and its settings were not checked: %s", endpoint, why)
+    router.away.update(partition for partition, owner in enumerate(router.owners) if owner in away)
+
+
+def _check_node(router: Router, endpoint: Endpoint, info: dict[str, str]) -> None:
     version, policy = info.get("redis_version", "0"), info.get("maxmemory_policy", "noeviction")
     if int(version.partition(".")[0]) < 7:
         problem = f"is version {version}; Valkey 8 or Redis 7 is the least that works"

@@ -1,13 +1,15 @@
 """The Store interface over this package's parts. A replica holds nothing that Valkey does not."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
 from itertools import count
 from typing import Any
 
 from workmem_server.clock import Clock
 from workmem_server.core.change import Change, Tally, Usage
 from workmem_server.core.conversation import Address, Conversation
+from workmem_server.core.errors import Failure
 from workmem_server.core.item import Item
 from workmem_server.core.limits import Limits
 from workmem_server.core.times import SECOND
@@ -53,7 +55,7 @@ class ValkeyStore(Store):
         self._clock = clock or self._survey.clock
         # An injected clock leaps, and its owner expects all that fell due to be dealt with at once.
         self._leaps = clock is not None
-        self._commits = Commits(router, ledger, self._deadlines, self.cache, limits)
+        self._commits = Commits(router, ledger, self._deadlines, self.cache, limits, self._clock)
         self._feeds = Feeds(router, ledger)
         self.queue = queue = ValkeyQueue(router, ledger, self.now, limits.queue_retention)
         self._retention = Retention(router, ledger, self._feeds, queue, limits)
@@ -73,6 +75,7 @@ class ValkeyStore(Store):
         # It changes if Valkey comes back empty.
         self.identity = self._survey.identity
         self._feeds.tend()
+        self.cache.tend()
 
     async def close(self) -> None:
         if self._heartbeat is not None:
@@ -96,8 +99,8 @@ class ValkeyStore(Store):
     def checkout(self, address: Address) -> Conversation:
         return self.cache.get(address) or Conversation(address)
 
-    async def commit(self, conversation: Conversation, changes: Sequence[Change]) -> bool:
-        return await self._commits.commit(conversation, changes, self._clock.microseconds())
+    def commit(self, conversation: Conversation, changes: Sequence[Change]) -> Coroutine[Any, Any, bool]:
+        return self._commits.commit(conversation, changes)
 
     async def refresh(self, conversation: Conversation) -> None:
         await self._commits.refresh(conversation)
@@ -107,9 +110,10 @@ class ValkeyStore(Store):
 
     async def trim(self) -> None:
         now = self.now()
-        if self._leaps or now >= self._aged_at + SECOND:
+        if self._leaps or self._retention.short_of_room or now >= self._aged_at + SECOND:
             self._aged_at = now
             await self._retention.trim_by_age(now)
+            await self._retention.make_room()
         await self._retention.trim_by_size()
 
     async def conversations(self, namespace: str, prefix: str, after: str, limit: int) -> list[str]:
@@ -150,16 +154,23 @@ class ValkeyStore(Store):
 
     async def subscribe(self, namespace: str, wanted: EventFilter, cursor: str) -> Subscription:
         scope = cursors.scope(self.identity, namespace)
+        partitions = partitions_for(namespace, wanted)
+        groups = [partitions] if len(partitions) == 1 else self._router.groups
         if cursor in ("", EARLIEST):
-            partitions = partitions_for(namespace, wanted)
-            found = await self._inspect(
-                namespace, [partitions] if len(partitions) == 1 else self._router.groups
-            )
             positions = [(0, 0)] * PARTITIONS
-            for partition, (sums, _) in found.items():
+            for partition, (sums, _) in (await self._inspect(namespace, groups)).items():
                 positions[partition] = (sums.floor if cursor else sums.head, 0)
         else:
             positions = cursors.decode(scope, cursor)
+            kept = []
+            # Where a shard is away, reading its log later tells the same.
+            with suppress(Failure):
+                kept = await self._router.gather_reachable(
+                    lambda each: self._inspect(namespace, [each]), groups
+                )
+            for found in kept:
+                for partition, (sums, _) in found.items():
+                    cursors.check_kept(positions[partition], sums.floor, sums.head)
         return ValkeySubscription(self._feeds, self._ledger, namespace, wanted, scope, positions)
 
     async def removed_item(self, address: Address, revision: int, item_id: str) -> Item | None:

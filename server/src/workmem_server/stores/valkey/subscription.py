@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from workmem_server.core.conversation import Address, Conversation
-from workmem_server.core.errors import Failure, cursor_expired
+from workmem_server.core.errors import Failure
 from workmem_server.core.events import Departed, Event
 from workmem_server.core.limits import PAGE_SIZE
 from workmem_server.core.paging import take_page
@@ -27,7 +27,6 @@ from workmem_server.stores.valkey.ledger import Ledger
 
 # Events. The backlog holds no payloads, so it is small, and a purge leaves nothing in it.
 _BACKLOG = 4 * PAGE_SIZE
-_GONE = "events after it are no longer kept, or were lost in a failover"
 
 
 class _Waiting(NamedTuple):
@@ -82,7 +81,8 @@ class ValkeySubscription(Subscription):
 
     def close(self) -> None:
         if not self._closed:
-            self._closed = True
+            # The failure's traceback leads back here.
+            self._closed, self._failure = True, None
             self._feeds.leave(self._feed, self)
             for task in self._catching_up.values():
                 task.cancel()
@@ -136,7 +136,7 @@ class ValkeySubscription(Subscription):
             run = await self._feed.read(partition, self._examined[partition])
             current = run.after == self._examined[partition]
             if current and run.broken:
-                self._failure = cursor_expired(_GONE)
+                self._failure = cursors.gone()
             elif current:
                 self._take(partition, run)
             if not current or run.end[0] != run.head:

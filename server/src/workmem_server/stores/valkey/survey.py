@@ -59,17 +59,18 @@ class Survey:
     @property
     def healthy(self) -> bool:
         """One shard that is away must not take every replica out of service."""
-        return len(self._router.away) < PARTITIONS and self.format == str(FORMAT)
+        return len(self._router.away) < PARTITIONS and not self._router.newer_format
 
-    async def identify(self) -> None:
-        sent = time.monotonic_ns()
+    async def identify(self, partition: int = 0) -> None:
+        """Any partition but the first has at most a copy to give."""
+        sent, offer = time.monotonic_ns(), "" if partition else os.urandom(8).hex()
         stored_format, identity, (seconds, microseconds) = await self._router.run(
-            scripts.IDENTIFY, (0,), os.urandom(8).hex()
+            scripts.IDENTIFY, (partition,), offer
         )
         self.clock.sample(sent, int(seconds) * SECOND + int(microseconds), time.monotonic_ns())
-        if self.identity and self.format != stored_format.decode():
-            log.warning("The stored data is now in format %r; this version has %d", stored_format, FORMAT)
-        self.format, self.identity = stored_format.decode(), (identity or b"").decode()
+        if stored_format is not None:
+            self.format, self.identity = stored_format.decode(), (identity or b"").decode()
+            self._router.newer_format = self.format != str(FORMAT)
 
     async def look(self, group: list[int]) -> None:
         first, state = group[0], (self._router.epoch, self.identity)
@@ -81,6 +82,8 @@ class Survey:
         step = max(1, _MOST_SPACES // (len(self._ledger.accounts) + 1)) if full else len(group)
         try:
             times = [await self._read(group[at : at + step], since) for at in range(0, len(group), step)]
+            if full and first:
+                await self._router.run(scripts.IDENTIFY, (first,), self.identity, "replace")
         except Failure as failure:
             if not self._router.away:
                 log.warning("Valkey at %s is unavailable: %s", self._router.owners[first], describe(failure))

@@ -2,6 +2,10 @@
 -- its first deadline: commits lower it, and this raises it.
 -- ARGV: the store's time, how many, and optionally one namespace.
 -- Returns for each partition {its agenda's first time, {namespace, id, ...}}.
+--
+-- include common
+-- include space
+-- include recount
 local replies, left = {}, tonumber(ARGV[2])
 for _, partition in ipairs(KEYS) do
   local agenda, found = partition .. 'agenda', {}

@@ -1,4 +1,8 @@
 -- Reads and trims one space's event log. ARGV: which action, the namespace, then the action's arguments.
+--
+-- include common
+-- include space
+-- include log
 local space, actions = open(KEYS[1], ARGV[2]), {}
 local key, sums = space.base .. 'events', space.sums
 

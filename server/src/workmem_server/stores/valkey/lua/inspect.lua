@@ -1,4 +1,6 @@
 -- Reads that span partitions. ARGV: which one, then its arguments. Returns an answer for each partition.
+--
+-- include common
 local reads = {}
 
 function reads.sums(partition, namespace)

@@ -1,5 +1,9 @@
 -- The consolidation queue. ARGV: which action, the namespace, the store's time, the last time of queueing that
 -- is past the retention, then the action's arguments. Returns for each partition {its sums, the answer}.
+--
+-- include common
+-- include space
+-- include entries
 local moment, too_old, actions = ARGV[3], tonumber(ARGV[4]), {}
 
 local function ready(space, count, ...)

@@ -1,5 +1,8 @@
 -- What other replicas have done lately. ARGV: a time of this server's, or 0 for everything.
 -- Returns {the time, for each partition {its agenda's first time, {namespace, sums, ...}}}.
+--
+-- include common
+-- include space
 local replies = {}
 for _, partition in ipairs(KEYS) do
   local spaces = {}
