@@ -149,7 +149,8 @@ class Batch:
         if isinstance(answer, Failure):
             result.error.CopyFrom(to_status(answer))
             status = answer.reason.value
-        self._calls.record_entry(entry.request, result, status, self._began, self._caller.namespace)
+        step = call.steps[0][0] if call is not None and len(call.steps) == 1 else ""
+        self._calls.record_entry(entry.request, step, result, status, self._began, self._caller.namespace)
 
 
 async def _wait_once(waiting: list[_Pending], until: float, return_when: str) -> list[_Pending]:

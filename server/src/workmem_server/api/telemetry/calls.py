@@ -77,13 +77,17 @@ class Calls:
     def record_entry(
         self,
         entry: transaction_pb2.BatchEntry,
+        step: str,
         result: transaction_pb2.BatchResult,
         status: str,
         began: float,
         namespace: str,
     ) -> None:
-        """An entry of a batch counts as a call of its own, in its own caller's trace."""
-        operation = operation_of(entry.transaction)
+        """An entry of a batch counts as a call of its own, in its own caller's trace.
+
+        `step` is the field name of its only operation, if the caller knows it.
+        """
+        operation = _RPC_NAMES[step] if step else operation_of(entry.transaction)
         if status is OK and (operation in _RETRIEVED or operation == "Transact"):
             self.count_retrieved(result.response, "Transact")
         if self.on_finished is None:

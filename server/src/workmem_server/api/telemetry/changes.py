@@ -18,7 +18,7 @@ _REMOVALS = {
     EventKind.ITEM_EVICTED: "evicted",
 }
 _CAUSES = {cause: cause.name.lower() for cause in Cause}
-_STORED = EventKind.ITEM_STORED
+_STORED, _EXPIRED = EventKind.ITEM_STORED, EventKind.ITEM_EXPIRED
 
 
 class Changes:
@@ -54,7 +54,7 @@ class Changes:
         item = event.payload.item if event.payload else change.items.get(event.item_id)
         age = (event.time - item.created_at) / SECOND if item else 0
         self.ages[_REMOVALS[event.kind], _CAUSES[event.cause]].record(age)
-        if item and event.kind is EventKind.ITEM_EXPIRED:
+        if item and event.kind is _EXPIRED:
             self._late(event, change.header.idle_at if event.cause is Cause.IDLE else item.expires_at)
 
     def _late(self, event: Event, deadline: int) -> None:
