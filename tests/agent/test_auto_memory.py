@@ -197,3 +197,20 @@ def test_a_fork_repeats_no_note_and_an_exit_loses_none(target, space, view):
 
 def test_an_exit_does_not_wait_out_a_dead_server(dead):
     assert "exiting with 1 notes" in run("auto.wrap_tool_call('tool', {}, 0)", dead, "any").stderr
+
+
+def test_closing_a_client_stores_the_notes_that_wait():
+    def make_notes(client):
+        auto = AutoMemory(client.conversation(type(client).__name__))
+        for number in range(3):
+            auto.wrap_tool_call("tool", {}, number)
+        return auto
+
+    async def on_a_loop(target):
+        async with workmem.AsyncClient(target) as client:
+            return make_notes(client)
+
+    with embedded() as server:
+        with workmem.Client(server.target) as client:
+            blocking = make_notes(client)
+        assert (blocking.stored, asyncio.run(on_a_loop(server.target)).stored) == (3, 3)

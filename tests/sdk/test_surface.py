@@ -1,14 +1,13 @@
 """Both clients have the same documented, precisely typed methods."""
 
 import inspect
-import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
 import pytest
 
 import workmem
+from tests.support.typecheck import assert_well_typed
 
 ROOT = Path(__file__).parents[2]
 
@@ -40,14 +39,4 @@ def test_both_distributions_have_the_sdks_version():
 
 
 def test_user_code_is_precisely_typed():
-    command = [
-        sys.executable,
-        "-m",
-        "mypy",
-        "--strict",
-        "--follow-imports=silent",
-        "--cache-dir=.mypy_cache/usage",
-        "tests/sdk/typed_usage.py",
-    ]
-    checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert checked.returncode == 0, checked.stdout + checked.stderr
+    assert_well_typed("tests/sdk/typed_usage.py")

@@ -10,7 +10,7 @@ import logging
 import os
 import threading
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from time import monotonic
@@ -31,8 +31,8 @@ _LOG_INTERVAL = 10.0
 class Outbox:
     """Runs jobs one at a time, in order. One that raises, or finds no room, is counted as dropped."""
 
-    def __init__(self, name: str, size: int) -> None:
-        self._name, self._size = name, size
+    def __init__(self, name: str, size: int, client: object) -> None:
+        self._name, self._size, self._client = name, size, client
         self._reset()
         _outboxes.add(self)
 
@@ -54,6 +54,7 @@ class Outbox:
             else:
                 self._jobs.append((job, []))
                 pool.jobs += 1
+                pool.jobs_of[self._client] += 1
                 return
         self.drop(problem)
 
@@ -86,6 +87,9 @@ class Outbox:
         with pool.changed:
             _, waiters = self._jobs.popleft()
             pool.jobs -= 1
+            pool.jobs_of[self._client] -= 1
+            if not pool.jobs_of[self._client]:
+                del pool.jobs_of[self._client]
             if self._jobs:
                 pool.ready.append(self)
         for waiter in waiters:
@@ -100,6 +104,7 @@ class _Pool:
         self._offered = threading.Condition(mutex)
         self.ready: deque[Outbox] = deque()
         self.jobs = 0
+        self.jobs_of: Counter[object] = Counter()
         self.quiet_until = 0.0
         self._threads = self._pauses = 0
         self._busy_since: dict[int, float] = {}
@@ -157,6 +162,16 @@ class _Pool:
 
 _pool = _Pool()
 _outboxes: weakref.WeakSet[Outbox] = weakref.WeakSet()
+
+
+def has_jobs(client: object) -> bool:
+    return client in _pool.jobs_of
+
+
+def wait_for_jobs(client: object) -> None:
+    """Before a client closes: as long as an exit would wait."""
+    with _pool.changed:
+        _pool.changed.wait_for(lambda: not has_jobs(client), _EXIT_WAIT)
 
 
 def _start_afresh() -> None:

@@ -104,7 +104,7 @@ class AutoMemory(Generic[Chat]):
         self._ttl = ttl
         self._max_chars = max_chars
         self._mask = SecretNames(check.text("mask", name) for name in check.one_or_more("mask", mask))
-        self._outbox = Outbox(f"the AutoMemory of {chat.id!r}", max_queue)
+        self._outbox = Outbox(f"the AutoMemory of {chat.id!r}", max_queue, chat.client)
 
     @property
     def chat(self) -> Chat:

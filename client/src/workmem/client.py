@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self
 
 from workmem import _arguments as check
-from workmem import _consolidation
+from workmem import _consolidation, _outbox
 from workmem._methods import Awaiting, Blocking, Flow, flow, shortcut
 from workmem._transport.asynchronous import AsyncTransport
 from workmem._transport.base import Transport
@@ -137,7 +138,7 @@ class _Client(ABC):
         It claims `limit` entries at a time, and renews their leases while it works. An entry whose
         handler raises is logged, and offered again after `lease`. Returns the number acknowledged when
         the queue has no more to offer; with `follow=True`, only when the event `stop` is set or the
-        client is closed. On AsyncClient the handler may be async, and must not block the loop.
+        client is closed. On AsyncClient the handler may be async.
         """
         return _consolidation.Consumer(self._transport, handler, limit, lease, follow, stop).run()
 
@@ -202,6 +203,7 @@ class Client(_Client, Blocking):
 
     def close(self) -> None:
         """Close the connections and end the watches. Calls then fail, until a `with` opens it again."""
+        _outbox.wait_for_jobs(self)
         self._transport.close()
 
     def __enter__(self) -> Self:
@@ -244,7 +246,11 @@ class AsyncClient(_Client, Awaiting):
 
     async def close(self) -> None:
         """Close the connections and end the watches. Calls then fail, until a `with` opens it again."""
-        await self._transport.close()
+        try:
+            if _outbox.has_jobs(self):
+                await asyncio.to_thread(_outbox.wait_for_jobs, self)
+        finally:
+            await self._transport.close()
 
     async def __aenter__(self) -> Self:
         self._transport.closed = False
