@@ -50,7 +50,7 @@ def add_messages(
     _write_condition(request, if_last_sequence)
     if options:
         write_options(request.options, options)
-    return lambda result: [read_item(item) for item in result.add_messages.items]
+    return lambda result: list(map(read_item, result.add_messages.items[:]))
 
 
 def _one_each(field: str, given: object, messages: int) -> list[Any]:
