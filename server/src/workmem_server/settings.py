@@ -141,7 +141,7 @@ class Settings(BaseModel):
     api_key: ApiKeys = setting((), "NAMESPACE=KEY: an API key and its namespace. Repeatable.", repr=False)
     read_only_api_key: ApiKeys = setting((), "NAMESPACE=KEY: a key that only reads. Repeatable.", repr=False)
     api_key_file: File = setting(None, "A file of NAMESPACE=KEY lines, reloaded when it changes.")
-    reload_interval: Duration = setting(0.5, "Time between looks at the API key file.")
+    reload_interval: Duration = setting(0.5, "Time between looks at the API key file, and at the TLS files.")
     allow_anonymous: bool = setting(False, "Listen beyond loopback even though no API key is set.")
     tls_cert: File = setting(None, "Serve TLS with this PEM certificate chain.")
     tls_key: File = setting(None, "The PEM private key of tls_cert.", repr=False)
