@@ -66,7 +66,7 @@ class Index:
     def __init__(self, conversation: Conversation) -> None:
         self._empty()
         self.released = False
-        self._waiting = {item.id: item for item in conversation.items.values() if not item.hidden}
+        self._waiting.update({item.id: item for item in conversation.items.values() if not item.hidden})
 
     def _empty(self) -> None:
         self.items: list[Item] = []
