@@ -3,13 +3,13 @@
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 
 from tests.chaos.history import Failover, Fault
 from tests.chaos.traffic import CALL_TIMEOUT, PATIENCE
-from tests.chaos.workers import CONVERSATIONS
-from tests.support.valkey import Sentinel, wait_until
+from tests.chaos.workers import CONVERSATIONS, SHARED
+from tests.support.valkey import Cluster, Sentinel, wait_until
 from tests.support.valkey_data import conversation_key
 
 NEVER_MS = 3_600_000
@@ -51,16 +51,30 @@ class Faults:
         replica.start()
         return in_use
 
-    def pause_replica(self):
-        """For longer than a lease and a call's timeout, and at times than store_timeout."""
+    def stop_replica(self):
+        """SIGTERM, as in a deploy."""
         replica = self._chance.choice(self._testbed.replicas)
-        replica.pause()
-        try:
-            chat = self._clients[replica].conversation(next(self._probes), timeout=CALL_TIMEOUT)
+        in_use = replica.front.connections > 0
+        if status := replica.terminate(PATIENCE):
+            self._recorder.history.errors.append(f"a replica exited with {status} on SIGTERM")
+        replica.start()
+        return in_use
+
+    def pause_replica(self):
+        replica = self._chance.choice(self._testbed.replicas)
+        return self._pause(replica, replica, next(self._probes))
+
+    def pause_valkey(self):
+        """It then runs the commits that were waiting in its sockets, whose senders may have given up."""
+        probe = next(self._probes)
+        return self._pause(self._owner(probe), self._chance.choice(self._testbed.replicas), probe)
+
+    def _pause(self, process, replica, probe):
+        """For longer than a lease and a call's timeout, and at times than store_timeout."""
+        with _paused(process):
+            chat = self._clients[replica].conversation(probe, timeout=CALL_TIMEOUT)
             write = self._recorder.write(chat, next(self._tags))
-            time.sleep(self._chance.choice([0.1, 0.1, 2]))
-        finally:
-            replica.resume()
+            time.sleep(self._chance.choice([0.1, 2]))
         return write.outcome == "unknown"
 
     def drop_client_replies(self):
@@ -108,42 +122,61 @@ class Faults:
         node.start()
         return node.client.info("server")["run_id"] != before and node.client.dbsize() > 0
 
+    def move_slot(self):
+        """A busy conversation's slot goes to another primary, key by key."""
+        name = self._chance.choice(SHARED)
+        source = self._owner(name)
+        target = self._chance.choice([node for node in self._valkey.primaries() if node is not source])
+        self._valkey.move_slot(conversation_key(name), target, midway=lambda: time.sleep(0.5))
+        wait_until(lambda: self._owner(name) is target, "the slot's new owner", PATIENCE)
+        return target.client.exists(conversation_key(name)) == 1
+
     def fail_over(self):
-        """Cut a primary off from its heir, let it commit more, and kill it. So commits are surely lost."""
-        valkey, recorder, probe = self._valkey, self._recorder, next(self._probes)
+        """At times a workmem replica sleeps through it, and wakes with lost commits in its cache."""
+        probe = next(self._probes)
         primary = self._owner(probe)
+        [heir] = [
+            node for node in self._valkey.nodes if _replication(node).get("master_port") == primary.port
+        ]
+        with ExitStack() as sleeping:
+            self._kill_ahead_of(heir, primary, probe)
+            if self._chance.random() < 0.5:
+                sleeping.enter_context(_paused(self._chance.choice(self._testbed.replicas)))
+            with self._failover_allowed(heir):
+                wait_until(
+                    lambda: heir.is_primary() and self._owner(probe) is heir, "a new primary", PATIENCE
+                )
+            self._valkey.rejoin(primary)
+        return heir.is_primary() and primary.is_synced_replica()
+
+    def _kill_ahead_of(self, heir, primary, probe):
+        """Cut the primary off from its heir, let it commit more, and kill it. So commits are surely lost."""
+        recorder = self._recorder
         names = {*CONVERSATIONS, probe, *(write.conversation for write in recorder.history.writes)}
         affected = {name for name in names if self._owner(name) is primary}
-        [heir] = [node for node in valkey.nodes if _replication(node).get("master_port") == primary.port]
-        if isinstance(valkey, Sentinel):
-            valkey.wait_for_replica()
+        chat = self._chance.choice(list(self._clients.values())).conversation(probe, timeout=CALL_TIMEOUT)
 
+        def committed():
+            recorder.write(chat, next(self._tags))
+            return self._revision(chat)
+
+        if isinstance(self._valkey, Sentinel):
+            self._valkey.wait_for_replica()
         synced, offset = recorder.now(), _replication(primary)["master_repl_offset"]
         wait_until(lambda: _replication(heir)["slave_repl_offset"] >= offset, "replication", PATIENCE)
-        heir.pause()
-        try:
+        with _paused(heir):
             # A paused process would still find the commits in its socket.
             primary.command("CLIENT", "KILL", "TYPE", "replica")
-            chat = self._chance.choice(list(self._clients.values())).conversation(probe, timeout=CALL_TIMEOUT)
-            wait_until(
-                lambda: recorder.write(chat, next(self._tags)) and self._revision(chat), "a commit", PATIENCE
-            )
+            wait_until(committed, "a commit", PATIENCE)
             time.sleep(self._chance.uniform(0.2, 0.6))
             primary.kill()
             waits = self._testbed.wait_replicas > 0
             recorder.history.failovers.append(Failover(affected, synced, recorder.now(), waits))
-        finally:
-            heir.resume()
-        with self._failover_allowed(heir):
-            wait_until(lambda: heir.is_primary() and self._owner(probe) is heir, "a new primary")
-        valkey.rejoin(primary)
-        return heir.is_primary() and primary.is_synced_replica()
 
     def _owner(self, conversation):
-        valkey = self._valkey
-        return (
-            valkey.primary() if isinstance(valkey, Sentinel) else valkey.owner(conversation_key(conversation))
-        )
+        if isinstance(self._valkey, Cluster):
+            return self._valkey.owner(conversation_key(conversation))
+        return self._valkey.primaries()[0]
 
     @contextmanager
     def _failover_allowed(self, heir):
@@ -160,6 +193,15 @@ class Faults:
         node.command(*command, allow)
         yield
         node.command(*command, forbid)
+
+
+@contextmanager
+def _paused(process):
+    process.pause()
+    try:
+        yield
+    finally:
+        process.resume()
 
 
 def _replication(node):

@@ -29,13 +29,20 @@ def _cluster():
     return Cluster(replicas=1, config=["cluster-replica-no-failover yes"])
 
 
-_ANYWHERE = ("kill_replica", "pause_replica", "drop_client_replies", "cut_valkey_connections")
+_ANYWHERE = (
+    "kill_replica",
+    "stop_replica",
+    "pause_replica",
+    "pause_valkey",
+    "drop_client_replies",
+    "cut_valkey_connections",
+)
 SCENARIOS = {
     "standalone": Scenario(
         lambda: Standalone(persistent=True), (*_ANYWHERE, "drop_valkey_replies", "restart_valkey")
     ),
     "sentinel": Scenario(_sentinel, (*_ANYWHERE, "fail_over")),
-    "cluster": Scenario(_cluster, (*_ANYWHERE, "fail_over")),
+    "cluster": Scenario(_cluster, (*_ANYWHERE, "fail_over", "move_slot")),
     "wait-replicas": Scenario(_sentinel, (*_ANYWHERE, "fail_over"), wait_replicas=1),
 }
 

@@ -34,11 +34,16 @@ def start(tmp_path):
             process.kill()
 
 
-@pytest.mark.parametrize(
-    "scenario", ["standalone", "sentinel --fault fail_over", "cluster --fault fail_over"]
-)
+SHORT = {
+    "standalone": "kill_replica pause_replica drop_client_replies drop_valkey_replies restart_valkey",
+    "sentinel": "fail_over",
+    "cluster": "fail_over",
+}
+
+
+@pytest.mark.parametrize("scenario", SHORT)
 def test_a_short_run_keeps_every_guarantee(start, scenario):
-    process = start(f"--seconds 0 --scenario {scenario}")
+    process = start(" --fault ".join([f"--seconds 0 --scenario {scenario}", *SHORT[scenario].split()]))
     output, _ = process.communicate()
     assert process.returncode == 0, output
     assert "1 passed, 0 failed" in output

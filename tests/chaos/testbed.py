@@ -43,6 +43,11 @@ class Replica:
         self._processes[-1].kill()
         self._processes[-1].wait()
 
+    def terminate(self, timeout):
+        """Returns the exit status."""
+        self._processes[-1].terminate()
+        return self._processes[-1].wait(timeout)
+
     def pause(self):
         self._processes[-1].send_signal(signal.SIGSTOP)
 
