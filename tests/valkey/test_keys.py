@@ -2,12 +2,15 @@
 
 import grpc
 import pytest
+from msgspec import msgpack
+from msgspec.structs import replace
 
 import workmem
 from tests.support.valkey import keys_without_backstop
 from tests.support.valkey_data import conversation_key, dump
 from workmem.v1.service_pb2_grpc import WorkmemServiceStub
 from workmem.v1.transaction_pb2 import BatchRequest
+from workmem_server.stores.valkey.ledger import Sums
 
 DAY = 86_400
 
@@ -64,6 +67,15 @@ def test_an_expired_conversation_leaves_only_its_namespaces_totals(server, chat,
     assert names == {b"store", b"partition", b"agenda", b"changed", b"sums", b"events"}
     assert valkey.xlen(valkey.keys("*:events")[0]) == 0
     assert len(server.server.engine.store.cache) == 0
+
+
+def test_a_running_replica_keeps_a_quiet_namespaces_totals(serve, chat, valkey):
+    chat.add("note")
+    [key] = valkey.keys("*:sums")
+    sums = replace(msgpack.decode(valkey.get(key), type=Sums), until=valkey.time()[0] + 3600)
+    valkey.set(key, msgpack.encode(sums), ex=3600)
+    serve()
+    assert valkey.ttl(key) > DAY - 100
 
 
 @pytest.mark.parametrize("noticed_by", ["sweep", "write"])

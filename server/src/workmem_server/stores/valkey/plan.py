@@ -78,7 +78,7 @@ class Planner:
         values = writes[1::2]
         writes[1::2] = map(len, values)
         if only_accesses:
-            return Plan(pack((writes, deletes)), b"".join(values), token, marks, tally, [])
+            return Plan(pack(writes) + pack(deletes), b"".join(values), token, marks, tally, [])
 
         life, new_due = _life(conversation, endless, now), due != old.due and due
         if change.dispose:
@@ -97,6 +97,14 @@ class Planner:
         steps = (
             writes,
             deletes,
+            life,
+            new_due,
+            oldest,
+            newest,
+            entries,
+            self._log_cap,
+            self._payload_life,
+            queueing,
             tally.count,
             tally.tokens,
             tally.bytes,
@@ -107,16 +115,9 @@ class Planner:
             tally.promoted,
             tally.promotions_dropped,
             tally.overhead,
-            life,
-            new_due,
-            oldest,
-            newest,
-            entries,
-            self._log_cap,
-            self._payload_life,
-            queueing,
         )
-        return Plan(pack(steps), b"".join(values), token, marks, tally, change.handovers)
+        # Without the array's header, the script gets the steps with no table to build.
+        return Plan(pack(steps)[3:], b"".join(values), token, marks, tally, change.handovers)
 
 
 def _together(changes: Sequence[Change]) -> Change:

@@ -6,8 +6,8 @@
 -- include common
 local namespace, id, known, replica, packed_plan, values = unpack(ARGV)
 local key = KEYS[1] .. namespace .. ':c:' .. id
-local stored = call('HMGET', key, 't', 'w', 'x')
-local token, turn = stored[1] or '', stored[2]
+local found = call('HMGET', key, 't', 'w', 'x')
+local token, turn = found[1] or '', found[2]
 
 -- A replica that keeps losing the race asks for a turn: for a moment nobody else may write.
 local anothers = false
@@ -27,15 +27,17 @@ if turn and not anothers then call('HDEL', key, 'w') end
 if not packed_plan then return 0 end
 
 -- include space
-local plan, taken, sub = cmsgpack.unpack(packed_plan), 0, string.sub
+local writes, deletes, life, due, oldest, newest, entries, log_cap, payload_life, queueing,
+  count, tokens, bytes, created, stored, expired, evicted, promoted, dropped, overhead = cmsgpack.unpack(packed_plan)
+local taken, sub = 0, string.sub
 local function next_value(size)
   taken = taken + size
   return sub(values, taken - size + 1, taken)
 end
 
-local writes, deletes = plan[1], plan[2]
 for index = 2, #writes, 2 do writes[index] = next_value(writes[index]) end
-local space = plan[3] and open(KEYS[1], namespace)
+-- A plan of accesses alone ends before `life`.
+local space = life and open(KEYS[1], namespace)
 if space and token == '' and call('ZSCORE', space.base .. 'due', id) then
   -- include recount
   recount(space)
@@ -45,10 +47,10 @@ for from = 1, #deletes, 1000 do call('HDEL', key, unpack(deletes, from, math.min
 for from = 1, #writes, 1000 do call('HSET', key, unpack(writes, from, math.min(from + 999, #writes))) end
 if not space then return 0 end
 
-local life, due, oldest, newest, entries, log_cap, payload_life, queueing = unpack(plan, 13)
 local base, sums = space.base, space.sums
-for place = 1, 9 do sums[place] = sums[place] + plan[2 + place] end
-sums[OVERHEAD] = sums[OVERHEAD] + plan[12]
+local tally = {count, tokens, bytes, created, stored, expired, evicted, promoted, dropped}
+for place = 1, 9 do sums[place] = sums[place] + tally[place] end
+sums[OVERHEAD] = sums[OVERHEAD] + overhead
 
 -- For a shared key that may just have come into being. `save` covers a new space.
 local function protect(name)
@@ -56,7 +58,7 @@ local function protect(name)
 end
 
 -- `life` is in seconds; 0 is for ever, and -1 disposes of the conversation.
-local expiry, old_expiry = life > 0 and backstop(life) or life, tonumber(stored[3])
+local expiry, old_expiry = life > 0 and backstop(life) or life, tonumber(found[3])
 if expiry ~= old_expiry then
   sums[ENDLESS] = sums[ENDLESS] + (life == 0 and 1 or 0) - (old_expiry == 0 and 1 or 0)
   if life < 0 then
@@ -72,7 +74,6 @@ if due then
   if call('ZADD', base .. 'due', due, id) > 0 then protect('due') end
   call('ZADD', KEYS[1] .. 'agenda', 'LT', due, namespace)
 end
-local created = plan[2 + CONVERSATIONS]
 if created > 0 then
   call('ZADD', base .. 'ids', '0', id)
   protect('ids')

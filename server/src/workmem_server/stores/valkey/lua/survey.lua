@@ -7,12 +7,13 @@ local replies = {}
 for _, partition in ipairs(KEYS) do
   local spaces = {}
   for _, namespace in ipairs(call('ZRANGE', partition .. 'changed', ARGV[1], '+inf', 'BYSCORE')) do
-    local space = open(partition, namespace)
-    if space.packed then
+    local packed = call('GET', partition .. namespace .. ':sums')
+    if packed then
       -- While any replica runs, a quiet namespace keeps its totals and its place in the log.
-      if space.sums[UNTIL] < backstop(DAY) then save(space) end
+      local space = ARGV[1] == '0' and open(partition, namespace)
+      if space and space.sums[UNTIL] < backstop(DAY) then packed = save(space) end
       spaces[#spaces + 1] = namespace
-      spaces[#spaces + 1] = space.packed
+      spaces[#spaces + 1] = packed
     else
       call('ZREM', partition .. 'changed', namespace)
       call('ZREM', partition .. 'agenda', namespace)
