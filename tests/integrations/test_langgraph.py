@@ -149,6 +149,27 @@ def test_a_replay_finds_the_state_that_a_busier_subgraph_had_then(client):
     assert graph.invoke(None, sixth.config)["log"] == [6, 12, 18, 24, 30, 36]
 
 
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_pruning_during_a_replay_spares_the_state_that_it_has_yet_to_read(client, durability):
+    step = line(Log, count=lambda _: {"log": ["."]})
+    busy, lasting = step.compile(checkpointer=True), step.compile(checkpointer=True)
+    calls = 0
+
+    def wait(_):
+        for _ in range(calls):
+            busy.invoke({"log": []})
+
+    nodes = {f"wait{n}": wait for n in range(3)}
+    builder = line(Log, **nodes, call=lambda _: {"log": [len(lasting.invoke({"log": []})["log"])]})
+    roomy, tight = (builder.compile(checkpointer=WorkmemSaver(client, keep_checkpoints=n)) for n in (100, 1))
+    for _ in range(3):
+        roomy.invoke({"log": []}, thread())
+    second = [state for state in roomy.get_state_history(thread()) if state.next == ("wait0",)][1]
+    calls = 6  # Enough growth to prune, before the run reaches the stateful subgraph.
+    assert tight.invoke(None, second.config, durability=durability)["log"] == [1, 2]
+    assert len(list(tight.get_state_history(thread()))) < 10
+
+
 def test_travel_to_a_pruned_checkpoint_is_refused_and_the_thread_stays_whole(client):
     graph = documents(WorkmemSaver(client, keep_checkpoints=2))
     graph.invoke({"data": b"kept"}, thread())
@@ -170,7 +191,7 @@ def test_a_paused_subgraph_outlives_the_pruning_that_its_siblings_cause(client):
     paused = line(Log, first=lambda _: {"log": ["first"]}, ask=lambda _: {"log": [interrupt("?")]}).compile()
     builder = StateGraph(Log).add_node("busy", busy).add_node("paused", paused)
     builder.add_conditional_edges(START, lambda state: [Send("paused", state)] + [Send("busy", state)] * 8)
-    graph = builder.compile(checkpointer=WorkmemSaver(client, keep_checkpoints=1))
+    graph = builder.compile(checkpointer=WorkmemSaver(client, max_bytes=1))
     graph.invoke({"log": []}, thread())
     assert graph.invoke(Command(resume="yes"), thread())["log"] == ["first", "yes"] + ["."] * 32
 

@@ -84,6 +84,8 @@ class Record:
     versions: dict[str, Any] = field(default_factory=dict)
     # Those of its channels that are known to be DeltaChannels. In a retired record, those it is kept for.
     deltas: list[str] = field(default_factory=list)
+    # In the top graph, the checkpoints that its run may be replaying: subgraphs start as they were then.
+    origins: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, item: Item) -> Record:

@@ -40,10 +40,11 @@ class Contents:
             spaces[record.namespace].append(record)
         kept = spaces.pop("", [])[:depth]
         moments = [record.id for record in kept]
+        origins = [origin for record in kept for origin in record.origins]
         for namespace, records in spaces.items():
             # One call's namespace names its task after a colon. A stateful subgraph's has no such part.
             if ":" not in namespace:
-                kept += records[:depth] + _states_at(moments, records)
+                kept += records[:depth] + _states_at(moments + origins, records)
             elif not moments or records[0].root_id is None or records[0].root_id >= moments[-1]:
                 kept += records[:depth]
         return kept

@@ -106,7 +106,10 @@ class Put:
             tx.set(layout.GUARD, 0, **layout.OPTIONS)
             mark, stats = tx.get_by_key(layout.MARK), tx.stats()
         due, now = mark.result(), stats.result()
-        return due is None or bool(now.count > due.value["count"] or now.bytes > due.value["bytes"])
+        if due is None or now.bytes > due.value["bytes"]:
+            return True
+        # With durability="exit", nothing stored says which checkpoint the run that calls a subgraph is on.
+        return not self._namespace and bool(now.count > due.value["count"])
 
     def _record(self, parent: Record | None) -> Record:
         """With what it takes over from its parent."""
@@ -116,6 +119,12 @@ class Put:
         record = Record(
             self._namespace, checkpoint["id"], self._parent_id, root_id, str(run_id) if run_id else None
         )
+        if self._parent_id and not self._namespace:
+            inherited = parent.origins if parent else []
+            # LangGraph replays an edit or a fork from that one's parent, hence the second.
+            record.origins = (
+                inherited if metadata.get("source") == "loop" else [self._parent_id, *inherited[:1]]
+            )
         deltas = set(metadata.get("counters_since_delta_snapshot") or ())
         deltas.update(c for c, value in checkpoint["channel_values"].items() if type(value) is _DeltaSnapshot)
         if parent is not None:
