@@ -1,5 +1,7 @@
 """`workmem mcp`, through the official client."""
 
+import signal
+import subprocess
 import sys
 from datetime import datetime, timedelta
 
@@ -8,6 +10,7 @@ from click.testing import CliRunner
 from mcp import Client, StdioServerParameters
 
 import workmem
+from tests.support.process import WORKMEM, clean_environment
 from workmem_server.cli.main import main
 from workmem_server.cli.mcp_tools import make_server
 
@@ -114,6 +117,15 @@ async def test_hidden_items_are_not_shown_and_long_ones_are_cut(chat):
         [recent] = await contents(tools, "recent", limit=1)
         assert await contents(tools, "recall", query="secret") == [recent]
     assert recent.endswith(" [6,000 more characters]")
+
+
+def test_an_interrupt_ends_it_while_its_input_is_open():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*WORKMEM, "mcp"], env=clean_environment(), text=True, **pipes) as process:
+        print('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', file=process.stdin, flush=True)
+        assert process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == -signal.SIGINT
 
 
 def test_a_key_without_a_target_is_refused():

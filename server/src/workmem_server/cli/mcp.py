@@ -1,5 +1,6 @@
 """`workmem mcp`."""
 
+import signal
 from contextlib import ExitStack
 from typing import Any
 
@@ -69,6 +70,8 @@ def mcp(
             server = make_server(default, policy, workmem.Policy(**chosen) if chosen else None, ephemeral)
         except workmem.InvalidArgumentError as error:
             raise click.UsageError(one_line(str(error))) from None
+        # KeyboardInterrupt would wait for the thread that is reading standard input.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         server.run()
 
 
