@@ -61,7 +61,7 @@ class Commits:
 
         plan = self._planner.plan(conversation, copy, changes, now)
         script = scripts.COMMIT_GROWING if grows else scripts.COMMIT
-        words = (b"1", router.prefixes[copy.partition], *claim, plan.packed, plan.values)
+        words = (b"1", router.prefixes[copy.partition], *claim, plan.packed, *plan.values)
         usage = self._ledger.account(namespace).usage
         _reserve(usage, plan, 1)
         try:

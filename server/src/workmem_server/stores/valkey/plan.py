@@ -1,7 +1,7 @@
 """Turns changes into the arguments of lua/commit.lua. It costs, and sends, only what changed.
 
 An argument costs both sides more than its bytes do. So there are two: the plan, which has the size of each
-value in that value's place, and the values end to end.
+value in that value's place, and the values end to end. Only large values, which that would copy, go apart.
 """
 
 from collections.abc import Iterator, Sequence
@@ -29,11 +29,12 @@ _LEAST_HISTORY = 32
 _HISTORY_SLACK = 8
 # After a commit that changes more fields than this, other replicas load the conversation anew.
 _MOST_NAMES = 5000
+_MOST_JOINED = 64 * KIB
 
 
 class Plan(Struct, gc=False):
     packed: bytes
-    values: bytes
+    values: list[bytes]
     # What the copy has once it is committed.
     token: bytes
     marks: Marks
@@ -78,7 +79,7 @@ class Planner:
         values = writes[1::2]
         writes[1::2] = map(len, values)
         if only_accesses:
-            return Plan(pack(writes) + pack(deletes), b"".join(values), token, marks, tally, [])
+            return Plan(pack(writes) + pack(deletes), _joined(values), token, marks, tally, [])
 
         life, new_due = _life(conversation, endless, now), due != old.due and due
         if change.dispose:
@@ -93,7 +94,7 @@ class Planner:
         for about, envelopes, payloads in pack_events(change.events):
             packed = pack(about)
             entries += (about.size, about.time, about.field, len(packed), len(envelopes), len(payloads))
-            values += (packed, envelopes, payloads)
+            values += (packed, envelopes, payloads) if payloads else (packed, envelopes)
         steps = (
             writes,
             deletes,
@@ -117,7 +118,11 @@ class Planner:
             tally.overhead,
         )
         # Without the array's header, the script gets the steps with no table to build.
-        return Plan(pack(steps)[3:], b"".join(values), token, marks, tally, change.handovers)
+        return Plan(pack(steps)[3:], _joined(values), token, marks, tally, change.handovers)
+
+
+def _joined(values: list[bytes]) -> list[bytes]:
+    return [b"".join(values)] if sum(map(len, values)) <= _MOST_JOINED else values
 
 
 def _together(changes: Sequence[Change]) -> Change:

@@ -1,10 +1,10 @@
 -- If the replica's copy of a conversation was current, writes all of a commit; otherwise none of it.
 -- ARGV: namespace, conversation id, the copy's token, the replica's name and the turn it asks for; then, unless
--- this only validates, the plan (see plan.py) and its values, end to end.
+-- this only validates, the plan (see plan.py) and its values: end to end, or an argument each.
 -- Returns the space's sums if they changed and otherwise 0; or, refusing, {1 if it is another's turn, `catch_up`}.
 --
 -- include common
-local namespace, id, known, replica, packed_plan, values = unpack(ARGV)
+local namespace, id, known, replica, packed_plan, values = unpack(ARGV, 1, 6)
 local key = KEYS[1] .. namespace .. ':c:' .. id
 local found = call('HMGET', key, 't', 'w', 'x')
 local token, turn = found[1] or '', found[2]
@@ -31,6 +31,10 @@ local writes, deletes, life, due, oldest, newest, entries, log_cap, payload_life
   count, tokens, bytes, created, stored, expired, evicted, promoted, dropped, overhead = cmsgpack.unpack(packed_plan)
 local taken, sub = 0, string.sub
 local function next_value(size)
+  if ARGV[7] then
+    taken = taken + 1
+    return ARGV[5 + taken]
+  end
   taken = taken + size
   return sub(values, taken - size + 1, taken)
 end
