@@ -165,6 +165,14 @@ def test_an_exchange_with_parallel_calls_is_whole_or_absent(chat):
     assert seen == {2, 5}
 
 
+def test_an_answer_stays_with_the_reasoning_and_the_providers_tool_before_it(chat):
+    reasoning = {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "hm " * 40}]}
+    exchange = [reasoning, {"type": "web_search_call", "id": "ws_1"}, assistant("It rains")]
+    chat.add_messages([*exchange, user("Still?")])
+    seen = {len(chat.assemble(None, budget).messages) for budget in range(12, 140, 8)}
+    assert seen == {1, 4}
+
+
 def test_reused_ids_empty_results_and_null_content_are_paired_by_position(chat):
     messages = [user("Go"), *chat_exchange(["a"], [""]), *chat_exchange(["a"], ["second"])]
     stored = chat.add_messages([*messages, chat_exchange(["a"], ["never"])[0]])

@@ -129,7 +129,7 @@ class Dropped:
 
 
 @dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(_Unread):
     """`messages` is ready to send, with `system` in the Anthropic style. `text` is the memory alone."""
 
     messages: list[dict[str, Any]]
@@ -139,6 +139,16 @@ class Prompt:
     items: list[Item]
     dropped: list[Dropped]
     last_sequence: int
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            # Most callers only send the messages, and the two lists cost several times all the rest.
+            if name == "items":
+                object.__setattr__(self, name, [read_item(item) for item in self._wire.items])
+            elif name == "dropped":
+                object.__setattr__(self, name, [Dropped(each.id, each.reason) for each in self._wire.dropped])
+            return object.__getattribute__(self, name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -287,15 +297,12 @@ def read_event(wire: event_pb2.Event) -> Event:
 
 
 def read_prompt(wire: recall_pb2.AssembleResponse) -> Prompt:
-    return Prompt(
-        messages=json.loads(wire.messages_json or "[]"),
-        system=wire.system,
-        text=wire.text,
-        tokens=wire.tokens,
-        items=[read_item(item) for item in wire.items],
-        dropped=[Dropped(dropped.id, dropped.reason) for dropped in wire.dropped],
-        last_sequence=wire.last_sequence,
-    )
+    prompt = object.__new__(Prompt)
+    object.__setattr__(prompt, "_wire", wire)
+    object.__setattr__(prompt, "messages", json.loads(wire.messages_json or "[]"))
+    for name in ("system", "text", "tokens", "last_sequence"):
+        object.__setattr__(prompt, name, getattr(wire, name))
+    return prompt
 
 
 def read_claim(wire: consolidation_pb2.Claim) -> Claim:

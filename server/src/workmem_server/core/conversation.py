@@ -234,9 +234,13 @@ class Conversation:
     def swap_accessed(self, note: Item) -> None:
         """A quicker `swap`, for a note that differs only in its access time. A prompt does many."""
         old, self.items[note.id] = self.items[note.id], note
-        self.notes[bisect_left(self.notes, note.sequence, key=by_sequence)] = note
+        index, timed = bisect_left(self.notes, note.sequence, key=by_sequence), self.timed
+        self.notes[index] = note
         if note.expires_at != NEVER:
-            self.timed[bisect_left(self.timed, _by_deadline(note), key=_by_deadline)] = note
+            # Notes with the same ttl expire in their order, so the place is mostly the same.
+            if index >= len(timed) or timed[index] is not old:
+                index = bisect_left(timed, _by_deadline(note), key=_by_deadline)
+            timed[index] = note
         if note.key is not None:
             self.keys[note.key] = note
         for view in self.views.values():

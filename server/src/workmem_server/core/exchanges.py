@@ -36,15 +36,6 @@ def exchanges(messages: Sequence[Item]) -> Iterator[Exchange]:
     return (Exchange([found]) if isinstance(found, Item) else found for found in grouped(messages))
 
 
-def all_plain(messages: list[Item]) -> bool:
-    """Whether each message is an exchange by itself. Much quicker than grouping them."""
-    for message in messages:
-        shape = message.shape
-        if shape.calls or shape.results or shape.bare:
-            return False
-    return True
-
-
 def grouped(messages: Sequence[Item]) -> Iterator[Exchange | Item]:
     """The exchanges. To save time, a plain message that is alone in one may come as it is."""
     unfinished: deque[Exchange] = deque()
@@ -114,9 +105,9 @@ def _whole(exchange: Exchange) -> Exchange:
 
 
 def _continues(run: Exchange, item: Item) -> bool:
-    """Reasoning needs the item after it, and parallel calls need each other."""
+    """Reasoning and a tool that the provider ran need the item after them; parallel calls need each other."""
     last = run.items[-1].shape
-    return last.reasoning or (item.shape.bare and (last.bare or not item.shape.reasoning))
+    return (last.bare and not last.calls) or (item.shape.bare and (last.bare or not item.shape.reasoning))
 
 
 def _expect(call: str, exchange: Exchange, calls: dict[str, list[Exchange]]) -> None:
