@@ -1,5 +1,6 @@
 """`workmem serve` freezes what survives a collection, so a cycle that a call makes could stay for good."""
 
+import asyncio
 import gc
 from collections import Counter
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ import pytest
 
 import workmem
 from tests.support.valkey import Standalone, wait_until
+from workmem_server.stores.base import EventFilter
 
 
 @contextmanager
@@ -16,6 +18,8 @@ def servers_garbage():
     """Afterwards, the server's objects and frames that only the collector could free."""
     found = Counter()
     gc.collect()
+    # What earlier tests left is not looked at, whenever it is let go.
+    gc.freeze()
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
         yield found
@@ -30,6 +34,7 @@ def servers_garbage():
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
+        gc.unfreeze()
 
 
 def calls(client):
@@ -76,6 +81,20 @@ def test_calls_conflicts_and_refusals_leave_no_cycle(serve, connect, clock, valk
                 clock.advance(1)
     finally:
         valkey.config_set("maxmemory", 0)
+    assert garbage == {}
+
+
+def test_a_watch_that_ends_before_its_first_read_leaves_no_cycle(server, chat):
+    async def watch():
+        subscription = await server.server.engine.store.subscribe("default", EventFilter(), "earliest")
+        reading = asyncio.ensure_future(subscription.read(0))
+        await asyncio.sleep(0)
+        subscription.close()
+        await reading
+
+    chat.add("note")
+    with servers_garbage() as garbage:
+        server.run(watch())
     assert garbage == {}
 
 

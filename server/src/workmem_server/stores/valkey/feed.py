@@ -84,7 +84,7 @@ class Feed:
                     # The busier the namespace, the more each read is left to gather.
                     await asyncio.sleep(0.001 * len(self.readers))
         finally:
-            del self.readers[partition]
+            self.readers.pop(partition, None)
 
 
 class Feeds:
@@ -121,6 +121,8 @@ class Feeds:
             del self._feeds[feed.namespace]
             for task in feed.readers.values():
                 task.cancel()
+            # One that had not started would stay, and with it a cycle.
+            feed.readers.clear()
 
     async def settle(self, namespace: str) -> None:
         """Give the reads under way a moment, before what they are after is trimmed."""

@@ -112,7 +112,7 @@ class Link:
     def abort(self, why: str | Exception) -> None:
         if self.broken:
             return
-        self.broken = True
+        self.broken, self._last_wait = True, None
         self._outbox.clear()
         cause = detached(why) if isinstance(why, Exception) else None
         while self._waiting:

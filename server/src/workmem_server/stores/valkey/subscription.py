@@ -86,6 +86,8 @@ class ValkeySubscription(Subscription):
             self._feeds.leave(self._feed, self)
             for task in self._catching_up.values():
                 task.cancel()
+            # One that had not started would stay, and with it a cycle.
+            self._catching_up.clear()
 
     async def read(self, timeout: float) -> EventPage:
         deadline = asyncio.get_running_loop().time() + timeout
@@ -147,7 +149,7 @@ class ValkeySubscription(Subscription):
         except Exception as error:
             self._failure = error
         finally:
-            del self._catching_up[partition]
+            self._catching_up.pop(partition, None)
             self._woken.set()
 
     def _standing(self) -> list[Move]:
