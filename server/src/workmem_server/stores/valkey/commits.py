@@ -20,6 +20,7 @@ from workmem_server.stores.valkey import scripts
 from workmem_server.stores.valkey.cache import Cache
 from workmem_server.stores.valkey.deadlines import Deadlines
 from workmem_server.stores.valkey.ledger import Ledger
+from workmem_server.stores.valkey.link import Command
 from workmem_server.stores.valkey.plan import Plan, Planner
 from workmem_server.stores.valkey.records import Copy, Fields, absorb, copy_of
 from workmem_server.stores.valkey.router import Router
@@ -61,7 +62,7 @@ class Commits:
 
         plan = self._planner.plan(conversation, copy, changes, now)
         script = scripts.COMMIT_GROWING if grows else scripts.COMMIT
-        words = (b"1", router.prefixes[copy.partition], *claim, plan.packed, *plan.values)
+        words: Command = (b"1", router.prefixes[copy.partition], *claim, plan.packed, *plan.values)
         usage = self._ledger.account(namespace).usage
         _reserve(usage, plan, 1)
         try:
