@@ -109,7 +109,7 @@ def policy(out: policy_pb2.Policy, values: Overrides) -> None:
 
 
 def stats(out: conversation_pb2.Stats, tally: Tally, created_range: tuple[int, int] | None, now: int) -> None:
-    for name in Tally.__slots__:
+    for name in Tally.__struct_fields__:
         if name in out.DESCRIPTOR.fields_by_name:
             setattr(out, name, getattr(tally, name))
     if created_range is not None:

@@ -14,8 +14,7 @@ from workmem_server.core.events import Event, Handover
 from workmem_server.core.item import Item
 
 
-@dataclass(slots=True)
-class Tally:
+class Tally(Struct, gc=False):
     """A namespace's sums, or what a change adds to them."""
 
     count: int = 0
@@ -74,7 +73,7 @@ class Change(Struct, eq=False, gc=False):
     context: Context | None
     items: dict[str, Item | None] = {}
     receipts: dict[str, Receipt | None] = {}
-    # Items whose accessed_at moved. A store merges that by maximum; it conflicts with nothing.
+    # Items whose accessed_at moved. That raises no revision, but a shared store must still write it.
     accessed: dict[str, Item] = {}
     events: list[Event] = []
     handovers: list[Handover] = []

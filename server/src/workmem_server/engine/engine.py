@@ -14,6 +14,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from msgspec import Struct
+
 from workmem_server.core import expiry
 from workmem_server.core.change import Change
 from workmem_server.core.conversation import Address, Conversation
@@ -41,8 +43,7 @@ class Swept:
     change: Change
 
 
-@dataclass(slots=True)
-class _Job:
+class _Job(Struct):
     # None for one step of a sweep.
     transaction: Transaction | None
     future: asyncio.Future[Any]
@@ -73,7 +74,7 @@ class Engine:
         # Called with each committed change that wrote something. They must be quick.
         self.observers: list[Observer] = []
         self._lines: dict[Address, deque[_Job]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[Address, asyncio.Task[None]] = {}
 
     @property
     def mutexes(self) -> int:
@@ -118,9 +119,10 @@ class Engine:
         return swept
 
     async def close(self) -> None:
-        for task in self._tasks:
+        tasks = list(self._tasks.values())
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
 
     def _sweep(self, conversation: Conversation, now: int) -> Swept:
         due = conversation.sweep_due()
@@ -139,9 +141,7 @@ class Engine:
         line = self._lines.get(address)
         if line is None:
             line = self._lines[address] = deque()
-            task = loop.create_task(self._serve(address, line))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._tasks[address] = loop.create_task(self._serve(address, line))
         line.append(job)
         return job.future
 
@@ -159,7 +159,7 @@ class Engine:
                 elif not self.store.shared:
                     await asyncio.sleep(0)
         finally:
-            del self._lines[address]
+            del self._lines[address], self._tasks[address]
             for job in line:
                 job.future.cancel()
 
@@ -231,9 +231,8 @@ class Engine:
             else:
                 answers.append((job, outcome))
                 changes.append(change)
-                size += sum(
-                    conversation.items[each].size for each in change.items if each in conversation.items
-                )
+                for item_id in change.items if len(line) > 1 else ():
+                    size += item.size if (item := conversation.items.get(item_id)) else 0
 
     async def _restore_popped(self, address: Address, transaction: Transaction, outcome: Outcome) -> None:
         """A receipt holds no payload, but the event of a popped message does."""

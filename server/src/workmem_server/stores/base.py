@@ -147,7 +147,7 @@ class Store(ABC):
         """If the copy was current before the changes, write all of them atomically; else write nothing.
 
         The conversation already holds the result. With no durable change this only validates the copy and
-        merges accesses. After False or an exception the engine undoes the changes. It is never cancelled
+        writes accesses. After False or an exception the engine undoes the changes. It is never cancelled
         except at shutdown.
         """
 

@@ -1,7 +1,6 @@
 """What this replica knows of each namespace's sums. Every reply that carries some keeps it current."""
 
 from collections.abc import Callable
-from dataclasses import fields
 
 import msgspec
 from msgspec import Struct
@@ -39,7 +38,7 @@ class Sums(Struct, frozen=True, gc=False, array_like=True):
     noted: int = 0
 
     def tally(self) -> Tally:
-        return Tally(**{field.name: getattr(self, field.name) for field in fields(Tally)})
+        return Tally(**{name: getattr(self, name) for name in Tally.__struct_fields__})
 
 
 NOTHING = Sums()
