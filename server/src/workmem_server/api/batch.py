@@ -6,7 +6,8 @@ processor's caches where the whole path does not, which saves over a quarter of 
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from math import inf
 
 from msgspec import Struct
@@ -18,8 +19,8 @@ from workmem_server.api.status import to_status
 from workmem_server.api.telemetry.calls import OK, Calls
 from workmem_server.core.conversation import Address
 from workmem_server.core.errors import Failure, Reason, invalid, over_limit
-from workmem_server.core.transaction import Outcome
-from workmem_server.engine.engine import Engine, as_failure
+from workmem_server.core.transaction import Outcome, Transaction
+from workmem_server.engine.engine import Engine, Started, as_failure
 from workmem_server.engine.recaller import recalls
 
 # The longest that a batch holds the event loop between two entries, in seconds.
@@ -60,7 +61,7 @@ class Batch:
     async def run(self) -> transaction_pb2.BatchResponse:
         await self._each(self._read)
         try:
-            await self._each(self._start)
+            await self._start_all()
             if self._pending:
                 await self._wait()
         finally:
@@ -73,8 +74,11 @@ class Batch:
         for entry in self._entries:
             stage(entry)
             if time.monotonic() > self._turn_ends:
-                await asyncio.sleep(0)
-                self._turn_ends = time.monotonic() + _TURN
+                await self._give_way()
+
+    async def _give_way(self) -> None:
+        await asyncio.sleep(0)
+        self._turn_ends = time.monotonic() + _TURN
 
     def _read(self, entry: _Entry) -> None:
         try:
@@ -84,32 +88,49 @@ class Batch:
         except Exception as error:
             entry.answer = as_failure(error)
 
-    def _start(self, entry: _Entry) -> None:
-        if entry.call is None:
-            return
-        try:
-            started = self._begin(entry.call)
-        except Exception as error:
-            entry.answer = as_failure(error)
-            return
+    async def _start_all(self) -> None:
+        waiting = deque(self._entries)
+        while waiting:
+            taken: list[_Entry] = []
+            answers = self._engine.start_all(self._take(waiting, taken))
+            for entry, started in zip(taken, answers, strict=True):
+                self._started(entry, started)
+            if waiting:
+                await self._give_way()
+
+    def _take(self, waiting: deque[_Entry], taken: list[_Entry]) -> Iterator[tuple[Address, Transaction]]:
+        """What the engine is to start, until the turn is over."""
+        while waiting:
+            entry = waiting.popleft()
+            if entry.call is None:
+                continue
+            address, transaction = entry.call.scope.address, entry.call.transaction
+            if address in self._turns or recalls(transaction):
+                self._started(entry, self._in_turn(address, transaction))
+            else:
+                taken.append(entry)
+                yield address, transaction
+                if time.monotonic() > self._turn_ends:
+                    return
+
+    def _in_turn(self, address: Address, transaction: Transaction) -> asyncio.Future[Outcome]:
+        """A search may wait for its index, and then its conversation's later entries must wait for it."""
+        turn = self._turns.setdefault(address, asyncio.Lock())
+
+        async def transact() -> Outcome:
+            async with turn:
+                return await self._engine.transact(address, transaction)
+
+        return asyncio.create_task(transact())
+
+    def _started(self, entry: _Entry, started: Started | Failure) -> None:
         if isinstance(started, Outcome):
             self._admit(entry, started)
+        elif isinstance(started, Failure):
+            entry.answer = started
         else:
             timeout = entry.request.timeout_ms
             self._pending.append(_Pending(entry, started, self._arrived + timeout / 1000 if timeout else inf))
-
-    def _begin(self, call: Call) -> Outcome | asyncio.Future[Outcome]:
-        """A search may wait for its index, and then its conversation's later entries must wait for it."""
-        address = call.scope.address
-        if address not in self._turns and not recalls(call.transaction):
-            return self._engine.start(address, call.transaction)
-        turn = self._turns.setdefault(address, asyncio.Lock())
-
-        async def in_turn() -> Outcome:
-            async with turn:
-                return await self._engine.transact(address, call.transaction)
-
-        return asyncio.create_task(in_turn())
 
     async def _wait(self) -> None:
         """Until each entry has finished, timed out, or outlasted the caller's patience."""

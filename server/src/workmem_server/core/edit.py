@@ -34,7 +34,6 @@ class Edit:
         "now",
         "overrides",
         "policy",
-        "receipt_growth",
         "response_bytes",
         "restarts_idle",
         "revision",
@@ -64,7 +63,7 @@ class Edit:
         # Every write does, but a restore, which brings its own idle deadline.
         self.restarts_idle = True
         self._marked_bytes = self._promoted_bytes = 0
-        self.response_bytes = self.context_bytes = self.receipt_growth = 0
+        self.response_bytes = self.context_bytes = 0
         # For each item that this change both wrote and marked, its place in `change.handovers`.
         self._own_marks: dict[str, int] = {}
         self._before = (

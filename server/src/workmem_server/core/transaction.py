@@ -68,31 +68,62 @@ class Outcome(Struct, gc=False):
     response_bytes: int
 
 
+class Run(Struct, gc=False):
+    """A transaction whose operations have changed the conversation. It must be settled or undone."""
+
+    edit: Edit
+    transaction: Transaction
+    results: list[Any]
+    writes: bool
+    # The one that it repeats.
+    receipt: Receipt | None
+
+
 def apply(
     conversation: Conversation, transaction: Transaction, now: int, rules: Rules, usage: Usage
 ) -> tuple[Outcome, Change]:
     """Nothing in the conversation may be due: see `expiry.sweep`."""
+    return settle(run(conversation, transaction, now, rules, usage), usage)
+
+
+def run(conversation: Conversation, transaction: Transaction, now: int, rules: Rules, usage: Usage) -> Run:
+    """The first half of `apply`. Of `usage`, it reads only the consolidation queue's sizes."""
     edit = Edit(conversation, now, rules, usage, transaction.initial_policy)
     writes = transaction.writes
     receipt = conversation.receipts.get(transaction.request_id) if writes else None
-    if receipt is not None and receipt.time + RECEIPT_WINDOW <= edit.now:
-        receipt = None
     try:
-        if receipt is not None:
-            results, revision = _replay(edit, transaction, receipt), receipt.revision
+        if receipt is not None and receipt.time + RECEIPT_WINDOW > edit.now:
             edit.change.replayed = True
-        else:
-            results, revision = _run(edit, transaction, writes)
-        change = edit.finish()
-        if rules.limits.max_namespace_overhead is not None and change.tally.overhead > 0:
-            _check_overhead(edit, rules.limits.max_namespace_overhead)
-        if edit.adds:
-            _check_quotas(edit, change)
+            return Run(edit, transaction, _replay(edit, transaction, receipt), writes, receipt)
+        return Run(edit, transaction, _operate(edit, transaction, writes), writes, None)
     except BaseException:
         edit.change.undo(conversation)
         raise
-    replayed, half_life, idle_at = receipt is not None, edit.policy.half_life, edit.header.idle_at
-    return Outcome(results, revision, replayed, edit.now, half_life, idle_at, edit.response_bytes), change
+
+
+def settle(ran: Run, usage: Usage) -> tuple[Outcome, Change]:
+    """The second half: the receipt and the quotas."""
+    edit, transaction = ran.edit, ran.transaction
+    conversation, header, limits = edit.conversation, edit.header, edit.rules.limits
+    try:
+        receipt_bytes = conversation.receipt_footprint
+        if ran.receipt is not None:
+            revision = ran.receipt.revision
+        else:
+            changed = ran.writes and header.revision == edit.revision
+            revision = edit.revision if changed else conversation.revision
+            if ran.writes and transaction.request_id:
+                edit.swap_receipt(transaction.request_id, Receipt(edit.now, revision, _memos(ran)))
+        change = edit.finish()
+        if limits.max_namespace_overhead is not None and change.tally.overhead > 0:
+            _check_overhead(edit, usage, limits.max_namespace_overhead)
+        if edit.adds:
+            _check_quotas(edit, usage, conversation.receipt_footprint - receipt_bytes)
+    except BaseException:
+        edit.change.undo(conversation)
+        raise
+    now, half_life, size = edit.now, edit.policy.half_life, edit.response_bytes
+    return Outcome(ran.results, revision, change.replayed, now, half_life, header.idle_at, size), change
 
 
 def check_fence(edit: Edit, token: int) -> Lease:
@@ -102,7 +133,7 @@ def check_fence(edit: Edit, token: int) -> Lease:
     return lock
 
 
-def _run(edit: Edit, transaction: Transaction, writes: bool) -> tuple[list[Any], int]:
+def _operate(edit: Edit, transaction: Transaction, writes: bool) -> list[Any]:
     conversation, header = edit.conversation, edit.header
     if writes and transaction.fencing_token:
         check_fence(edit, transaction.fencing_token)
@@ -115,25 +146,22 @@ def _run(edit: Edit, transaction: Transaction, writes: bool) -> tuple[list[Any],
     except Failure as failure:
         failure.details["operation"] = str(len(results))
         raise
-    if not writes:
-        return results, conversation.revision
-    if header.exists:
+    if writes and header.exists:
         enforce_bounds(edit)
         if edit.restarts_idle:
             header.idle_at, header.idle = deadline(edit.now, edit.policy.idle_ttl), False
         edit.change.durable = True
         if edit.cleared and conversation.empty and not header.overrides:
             edit.end()
-    revision = edit.revision if header.revision == edit.revision else conversation.revision
-    if transaction.request_id:
-        memos = []
-        for index, operation in enumerate(transaction.operations):
-            if operation.writes:
-                memos.append((operation.code, operation.memo(results[index])))
-        before = conversation.receipt_footprint
-        edit.swap_receipt(transaction.request_id, Receipt(edit.now, revision, _pack(memos)))
-        edit.receipt_growth = conversation.receipt_footprint - before
-    return results, revision
+    return results
+
+
+def _memos(ran: Run) -> bytes:
+    memos = []
+    for index, operation in enumerate(ran.transaction.operations):
+        if operation.writes:
+            memos.append((operation.code, operation.memo(ran.results[index])))
+    return _pack(memos)
 
 
 def _replay(edit: Edit, transaction: Transaction, receipt: Receipt) -> list[Any]:
@@ -153,20 +181,21 @@ def reused_request_id() -> Failure:
     return invalid("request_id", "was used for a different request in the last 60 s")
 
 
-def _check_overhead(edit: Edit, maximum: int) -> None:
+def _check_overhead(edit: Edit, usage: Usage, maximum: int) -> None:
     """Locks, receipts and tiny items take memory that neither bytes nor conversations count."""
     added = edit.change.tally
     if added.count < 0 or added.bytes < 0 or added.conversations < 0:
         return
     # A write that leaves only its receipt, such as keep_alive, still works in a namespace full of data.
     allowed = maximum if edit.adds or not edit.header.exists else maximum + maximum // 4
-    if (total := edit.usage.tally.overhead + added.overhead) > allowed:
+    if (total := usage.tally.overhead + added.overhead) > allowed:
         what = f"would keep {total:,} bytes of records of its conversations, items, locks and recent writes"
         raise over_limit("namespace", what, "max_namespace_overhead", maximum)
 
 
-def _check_quotas(edit: Edit, change: Change) -> None:
-    limits, usage, added = edit.rules.limits, edit.usage, change.tally
+def _check_quotas(edit: Edit, usage: Usage, receipt_growth: int) -> None:
+    limits, change = edit.rules.limits, edit.change
+    added = change.tally
     maximum = limits.max_namespace_bytes
     if maximum is not None and added.bytes > 0 and (total := usage.tally.bytes + added.bytes) > maximum:
         raise over_limit("namespace", f"would hold {total:,} bytes", "max_namespace_bytes", maximum)
@@ -180,6 +209,6 @@ def _check_quotas(edit: Edit, change: Change) -> None:
     for entry in change.handovers:
         growth += entry.item.footprint()
     # A receipt is not data: a write that shrinks by less than that must still get through.
-    change.grows = growth > edit.receipt_growth
+    change.grows = growth > receipt_growth
     if change.grows and usage.room is not None and growth > usage.room:
         raise store_full("max_memory")

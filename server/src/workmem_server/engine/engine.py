@@ -8,7 +8,7 @@ import asyncio
 import logging
 import random
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -24,7 +24,7 @@ from workmem_server.core.item import Item
 from workmem_server.core.limits import MIB
 from workmem_server.core.operations.transcript import PopMessage
 from workmem_server.core.rules import Rules
-from workmem_server.core.transaction import Outcome, Transaction, apply
+from workmem_server.core.transaction import Outcome, Run, Transaction, apply, run, settle
 from workmem_server.engine.recaller import Recaller, recalls
 from workmem_server.stores.base import Store
 
@@ -34,6 +34,7 @@ _GROUP_JOBS = 128
 _GROUP_BYTES = MIB
 
 Observer = Callable[[Conversation, Change], None]
+Started = Outcome | asyncio.Future[Outcome]
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,24 +90,69 @@ class Engine:
         started = self.start(address, transaction)
         return started if isinstance(started, Outcome) else await started
 
-    def start(self, address: Address, transaction: Transaction) -> Outcome | asyncio.Future[Outcome]:
+    def start(self, address: Address, transaction: Transaction) -> Started:
         """Take a place in the conversation's order now. Cancel the future to give it up.
 
         Not for a transaction that `recalls`, which may have to wait before it takes its place.
         """
+        ran = self._run_at_once(address, transaction)
+        return self._enqueue(address, transaction) if ran is None else self._commit_at_once(ran)
+
+    def start_all(self, jobs: Iterable[tuple[Address, Transaction]]) -> list[Started | Failure]:
+        """`start` for each. It runs many and then commits them, which is quicker than taking turns."""
+        answers: list[Any] = []
+        # Where each conversation's Run stands in `answers`.
+        uncommitted: dict[Address, int] = {}
+        try:
+            for address, transaction in jobs:
+                if address in uncommitted:
+                    self._commit_all(answers, uncommitted)
+                try:
+                    ran = self._run_at_once(address, transaction)
+                except Exception as error:
+                    answers.append(as_failure(error))
+                    continue
+                if ran is None:
+                    answers.append(self._enqueue(address, transaction))
+                    continue
+                uncommitted[address] = len(answers)
+                answers.append(ran)
+                if ran.edit.change.handovers:
+                    # The next one must see these in the queue's quotas.
+                    self._commit_all(answers, uncommitted)
+        finally:
+            self._commit_all(answers, uncommitted)
+        return answers
+
+    def _commit_all(self, answers: list[Any], uncommitted: dict[Address, int]) -> None:
+        for index in uncommitted.values():
+            try:
+                answers[index] = self._commit_at_once(answers[index])
+            except Exception as error:
+                answers[index] = as_failure(error)
+        uncommitted.clear()
+
+    def _run_at_once(self, address: Address, transaction: Transaction) -> Run | None:
+        """None if it has to queue. Else it is committed before anything suspends, and needs no mutex."""
         store = self.store
-        if not store.shared and address not in self._lines:
-            # Nothing below suspends, so the free mutex need not be taken.
-            conversation, now = store.checkout(address), store.now()
-            if conversation.expiry_due() > now:
-                outcome, change = apply(conversation, transaction, now, self.rules, store.usage(address[0]))
-                # A replay changes nothing, and may need the event log.
-                if not outcome.replayed:
-                    store.commit_at_once(conversation, change)
-                    self._announce(conversation, change)
-                    return outcome
-                change.undo(conversation)
-        return self._enqueue(address, transaction)
+        if store.shared or address in self._lines:
+            return None
+        conversation, now = store.checkout(address), store.now()
+        if conversation.expiry_due() <= now:
+            return None
+        ran = run(conversation, transaction, now, self.rules, store.usage(address[0]))
+        if ran.receipt is None:
+            return ran
+        # A replay changes nothing, and may need the event log.
+        ran.edit.change.undo(conversation)
+        return None
+
+    def _commit_at_once(self, ran: Run) -> Outcome:
+        conversation = ran.edit.conversation
+        outcome, change = settle(ran, self.store.usage(conversation.address[0]))
+        self.store.commit_at_once(conversation, change)
+        self._announce(conversation, change)
+        return outcome
 
     def sweep_step(self, address: Address) -> Swept | asyncio.Future[Swept]:
         store = self.store
@@ -190,14 +236,14 @@ class Engine:
                     except Failure as away:
                         # The request did apply, and so did the others of this commit.
                         answer = unavailable(str(away), may_have_applied=True)
-                _settle(job, answer)
+                _answer(job, answer)
         except Exception as error:
             failure = as_failure(error)
             for job in [job for job, _ in answers] or [line[0]]:
                 if failure.reason is Reason.STORE_FULL and len(answers) > 1:
                     job.alone = True
                 else:
-                    _settle(job, failure)
+                    _answer(job, failure)
         return True
 
     def _apply(
@@ -245,7 +291,7 @@ class Engine:
                 )
 
 
-def _settle(job: _Job, answer: object) -> None:
+def _answer(job: _Job, answer: object) -> None:
     if job.future.done():
         return
     if isinstance(answer, Failure):
