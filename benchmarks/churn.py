@@ -50,3 +50,11 @@ async def run(options: Options) -> None:
     target(
         f"peak above idle, against the cap of {_CAP // MIB} MiB", (max(peaks) - idle) / _CAP, "x", at_most=1.5
     )
+    if len(peaks) >= 6:
+        half = len(peaks) // 2
+        target(
+            "peak of the second half against the first",
+            max(peaks[half:]) / max(peaks[:half]),
+            "x",
+            at_most=1.05,
+        )

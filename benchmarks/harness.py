@@ -50,16 +50,15 @@ class Server:
     def cpu(self) -> float:
         return sum(self._usage.cpu_times()[:2])
 
-    def pauses(self) -> dict[str, float]:
-        """The longest stalls since the last call, in seconds. Needs `probed=True`."""
+    def report(self) -> dict[str, float]:
+        """What probed_server or timed_server has measured since the last call."""
         self._process.send_signal(signal.SIGUSR1)
         return json.loads(self._process.stdout.readline())
 
 
 @contextmanager
-def server(*flags: object, probed: bool = False, module: str = "workmem_server") -> Iterator[Server]:
-    command = [sys.executable, "-m", "benchmarks.probed_server" if probed else module]
-    with serving(*flags, command=command) as process:
+def server(*flags: object, module: str = "workmem_server") -> Iterator[Server]:
+    with serving(*flags, command=[sys.executable, "-m", module]) as process:
         yield Server(process)
 
 

@@ -8,11 +8,11 @@ _CONVERSATIONS, _ITEMS = 10_000, 1_000_000
 
 
 async def run(options: Options) -> None:
-    with server("--max-memory", "4GiB", "--ttl", "1h", probed=True) as workmem_server:
+    with server("--max-memory", "4GiB", "--ttl", "1h", module="benchmarks.probed_server") as workmem_server:
         async with workmem_server.client() as client:
             chats = [client.conversation(f"c-{number}") for number in range(_CONVERSATIONS)]
             await client.health()
-            workmem_server.pauses()
+            workmem_server.report()
             await repeat(lambda n: chats[n % _CONVERSATIONS].add(NOTE, key=f"k{n // _CONVERSATIONS}"), _ITEMS)
             held = (await client.stats()).count
             print(f"       {held:,} notes held in {workmem_server.resident() / MIB:,.0f} MiB")
@@ -22,7 +22,7 @@ async def run(options: Options) -> None:
                 "write": lambda _: pick.choice(chats).add(NOTE),
             }
             samples = await latencies(works, 2000 * options.rounds)
-            pauses = workmem_server.pauses()
+            pauses = workmem_server.report()
     target("read p99", p99(samples["read"]) * 1e3, " ms", at_most=2)
     target("write p99", p99(samples["write"]) * 1e3, " ms", at_most=5)
     target("longest pause, filling included", pauses["wall"] * 1e3, " ms", at_most=50)

@@ -1,0 +1,47 @@
+"""Where the server's CPU goes in a batched append to the memory store, in microseconds."""
+
+from statistics import median
+
+from benchmarks.harness import MESSAGE, TASKS, Options, Server, repeat, server
+
+_FULL = 1000
+_STAGES = (
+    "Read the request, check it, parse the JSON and count tokens",
+    "Apply the rules, eviction included",
+    "Receipt, quotas, event log, deadlines and counters",
+    "Write the item into the reply",
+    "gRPC, the event loop, and freeing the batch",
+    "All",
+)
+
+
+async def _costs(workmem_server: Server, append, count: int) -> list[float]:
+    workmem_server.report()
+    before = workmem_server.cpu()
+    await repeat(append, count)
+    total, seconds = workmem_server.cpu() - before, workmem_server.report()
+    stages = [
+        seconds["read"],
+        seconds["run and commit"] - seconds["commit"],
+        seconds["commit"],
+        seconds["write"],
+    ]
+    return [each / count * 1e6 for each in (*stages, total - sum(stages), total)]
+
+
+async def run(options: Options) -> None:
+    with server(module="benchmarks.timed_server") as workmem_server:
+        async with workmem_server.client() as client:
+            chats = [client.conversation(f"c-{task}") for task in range(TASKS)]
+
+            def append(number: int):
+                return chats[number % TASKS].add_messages([MESSAGE])
+
+            count = TASKS * _FULL // options.rounds
+            columns = [
+                [await _costs(workmem_server, append, count) for _ in range(options.rounds)] for _ in range(2)
+            ]
+    print("| Stage | Transcript with room | Full transcript |\n|---|---|---|")
+    for index, stage in enumerate(_STAGES):
+        cells = (f"{median(costs[index] for costs in rounds):.0f}" for rounds in columns)
+        print(f"| {stage} | " + " | ".join(cells) + " |")
