@@ -24,7 +24,9 @@ _TAKES_WRITE_OPTIONS = frozenset(
 
 
 def address_of(caller: Caller, conversation_id: str) -> Address:
-    return Address(caller.namespace, check_text("conversation_id", conversation_id, MAX_ID_BYTES))
+    checked = check_text("conversation_id", conversation_id, MAX_ID_BYTES)
+    # A named tuple's own constructor is a Python function.
+    return tuple.__new__(Address, (caller.namespace, checked))
 
 
 class Call:
@@ -81,7 +83,7 @@ def _unwrap(operation: transaction_pb2.Operation, conversation_id: str) -> Step:
     if name is None:
         raise invalid("operations", "one is empty, or of a kind that this server does not know")
     request = getattr(operation, name)
-    if request.conversation_id not in ("", conversation_id):
+    if request.conversation_id and request.conversation_id != conversation_id:
         raise invalid(
             "conversation_id", "a transaction works on one conversation; leave its operations' empty"
         )

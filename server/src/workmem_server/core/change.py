@@ -33,13 +33,14 @@ class Tally(Struct, gc=False):
         self.count += other.count
         self.tokens += other.tokens
         self.bytes += other.bytes
-        self.conversations += other.conversations
         self.stored += other.stored
-        self.expired += other.expired
         self.evicted += other.evicted
-        self.promoted += other.promoted
-        self.promotions_dropped += other.promotions_dropped
         self.overhead += other.overhead
+        if other.conversations or other.expired or other.promoted or other.promotions_dropped:
+            self.conversations += other.conversations
+            self.expired += other.expired
+            self.promoted += other.promoted
+            self.promotions_dropped += other.promotions_dropped
 
 
 @dataclass(slots=True)

@@ -112,7 +112,7 @@ class Edit:
     def emit(
         self, kind: EventKind, cause: Cause, item_id: str = "", lane: int = 0, payload: Departed | None = None
     ) -> None:
-        self.revise()
+        self.header.revision, self.change.durable = self.revision, True
         events, conversation_id = self.change.events, self.conversation.address[1]
         events.append(
             Event(kind, conversation_id, self.revision, len(events), self.now, cause, item_id, lane, payload)
@@ -128,7 +128,8 @@ class Edit:
         self.change.durable = True
 
     def store(self, item: Item) -> None:
-        self.create()
+        if not self.header.exists:
+            self.create()
         self.swap(item.id, item)
         self.adds = True
         self.change.tally.stored += 1
@@ -151,7 +152,8 @@ class Edit:
         if item.lane is MESSAGES and kind is not _DELETED:
             self.header.shed_tokens += item.tokens + MESSAGE_FRAMING
         self.swap(item.id, None)
-        self.emit(kind, cause, item.id, item.lane, Departed(item, None, self.attention(item)))
+        attention = item.attention(self.now, self.policy.half_life)
+        self.emit(kind, cause, item.id, item.lane, Departed(item, None, attention))
 
     def attention(self, item: Item) -> float:
         return item.attention(self.now, self.policy.half_life)
@@ -245,8 +247,9 @@ class Edit:
         change.footprint = conversation.footprint - footprint
         header.time = self.now
         header.stored += tally.stored
-        header.expired += tally.expired
         header.evicted += tally.evicted
-        header.promoted += tally.promoted
-        header.promotions_dropped += tally.promotions_dropped
+        if tally.expired or tally.promoted or tally.promotions_dropped:
+            header.expired += tally.expired
+            header.promoted += tally.promoted
+            header.promotions_dropped += tally.promotions_dropped
         return change

@@ -33,7 +33,8 @@ class AddMessages(Operation, frozen=True):
     if_last_sequence: int | None
 
     def run(self, edit: Edit) -> list[Item]:
-        _check_last_sequence(edit, self.if_last_sequence)
+        if self.if_last_sequence is not None:
+            _check_last_sequence(edit, self.if_last_sequence)
         items = []
         for draft in self.drafts:
             old = None if draft.item.key is None else edit.conversation.keys.get(draft.item.key)
@@ -41,11 +42,12 @@ class AddMessages(Operation, frozen=True):
                 edit.charge(wire_size(old))
                 items.append(old)
             else:
-                items.append(write_item(edit, _placed(edit, draft, old), old))
+                placed = _placed(edit, draft, old) if draft.item.shape.role == "system" else draft
+                items.append(write_item(edit, placed, old))
         return items
 
     def memo(self, result: list[Item]) -> list[ItemMemo]:
-        return [item_memo(item) for item in result]
+        return list(map(item_memo, result))
 
     def replay(self, memo: list[ItemMemo], edit: Edit, receipt: Receipt) -> list[Item]:
         return replay_messages(edit, memo, receipt, self.drafts)
@@ -68,10 +70,8 @@ def replay_messages(edit: Edit, memos: list[ItemMemo], receipt: Receipt, drafts:
 
 
 def _placed(edit: Edit, draft: Draft, old: Item | None) -> Draft:
-    """The draft, marked as leading if it is a system message with only leading ones before it."""
+    """A system message's draft, marked as leading if it has only leading ones before it."""
     shape, messages = draft.item.shape, edit.conversation.messages
-    if shape.role != "system":
-        return draft
     index = bisect_left(messages, old.sequence, key=by_sequence) if old else len(messages)
     if index and not messages[index - 1].shape.leading:
         return draft

@@ -1,5 +1,8 @@
 """What every write of an item shares: its place, its times, and its trace in a receipt."""
 
+from collections.abc import Callable
+from operator import attrgetter
+
 from msgspec.structs import replace
 
 from workmem_server.core.conversation import Receipt
@@ -12,6 +15,7 @@ from workmem_server.core.times import NEVER, deadline
 
 # An item's sequence and revision.
 ItemMemo = tuple[int, int]
+item_memo: Callable[[Item], ItemMemo] = attrgetter("sequence", "revision")
 
 
 def write_item(edit: Edit, draft: Draft, old: Item | None) -> Item:
@@ -62,10 +66,6 @@ def _as_note(edit: Edit, draft: Draft) -> Item:
     if policy.auto_importance and "importance" not in draft.options.fields:
         return replace(note, importance=guess_importance(note.content, edit.conversation))
     return note
-
-
-def item_memo(item: Item) -> ItemMemo:
-    return item.sequence, item.revision
 
 
 def replay_item(
