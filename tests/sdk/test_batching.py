@@ -1,7 +1,9 @@
 """Concurrent calls share Batch requests, and no caller can tell."""
 
 import asyncio
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -10,6 +12,7 @@ from opentelemetry import trace
 
 import workmem
 from workmem._transport import batch
+from workmem._transport.blocking import BlockingTransport
 from workmem.v1.error_pb2 import ErrorInfo
 from workmem.v1.transaction_pb2 import BatchRequest, BatchResponse
 
@@ -204,6 +207,65 @@ def test_threads_share_a_batch_and_each_gets_its_own_outcome(relay, space, gate,
         finally:
             gate.set()
     assert relay.methods[batch.IN_FLIGHT :] == ["Batch"]
+
+
+def test_a_batch_of_threads_is_not_sent_in_its_senders_span(relay, space, monkeypatch):
+    """gRPC's own instrumentation would put every untraced entry in that trace."""
+    spans, attempt = {}, BlockingTransport._attempt
+
+    def observed(self, path, *rest):
+        spans[path.rpartition("/")[2]] = trace.get_current_span()
+        return attempt(self, path, *rest)
+
+    def traced(client):
+        with trace.use_span(trace.NonRecordingSpan(trace.SpanContext(1, 1, False))):
+            client.conversation("c").add("a")
+
+    monkeypatch.setattr(BlockingTransport, "_attempt", observed)
+    for name, value in {"IN_FLIGHT": 0, "MAX_GATHER": 60, "MAX_ENTRIES": 2}.items():
+        monkeypatch.setattr(batch, name, value)
+    with workmem.Client(relay.target, namespace=space, timeout=30) as client, ThreadPoolExecutor(2) as pool:
+        list(pool.map(traced, [client] * 2))
+    assert spans == {"Batch": trace.INVALID_SPAN}
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+async def test_a_tasks_error_is_freed_without_the_collector(merging, relay, no_collector):
+    async def fail():
+        try:
+            await merging.conversation("c").update("absent", 1)
+        except workmem.NotFoundError as error:
+            return weakref.ref(error)
+
+    errors = await asyncio.gather(fail(), fail(), fail())
+    await merging.health()
+    assert "Batch" in relay.methods
+    assert [error() for error in errors] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("in_flight", "threads"), [(2, 1), (0, 1), (0, 3)], ids=["lone", "gathered", "batch"]
+)
+def test_a_threads_error_is_freed_without_the_collector(
+    direct, no_collector, monkeypatch, in_flight, threads
+):
+    def fail(_):
+        try:
+            direct.conversation("c").update("absent", 1)
+        except workmem.NotFoundError as error:
+            return weakref.ref(error)
+
+    for name, value in {"IN_FLIGHT": in_flight, "MAX_GATHER": 60, "MAX_ENTRIES": threads}.items():
+        monkeypatch.setattr(batch, name, value)
+    with ThreadPoolExecutor(threads) as pool:
+        errors = list(pool.map(fail, range(threads)))
+    assert [error() for error in errors] == [None] * threads
 
 
 def test_batches_whose_replies_are_lost_apply_once(dial, proxy, direct, until):

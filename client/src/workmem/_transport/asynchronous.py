@@ -152,7 +152,10 @@ class AsyncTransport(Transport):
                 batcher.callers -= 1
             if not isinstance(outcome, WorkmemError):
                 return outcome
-            request.note(outcome)
+            try:
+                request.note(outcome)
+            finally:
+                del outcome  # If it is raised, this frame must not hold it in a cycle.
         return TransactResponse.FromString(await self._retry(request))
 
     def stream(self, payload: bytes) -> Stream:

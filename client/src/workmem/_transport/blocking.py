@@ -109,7 +109,10 @@ class BlockingTransport(Transport):
             outcome = self._batcher.send(request, self._attempt)
             if not isinstance(outcome, WorkmemError):
                 return outcome
-            request.note(outcome)
+            try:
+                request.note(outcome)
+            finally:
+                del outcome  # If it is raised, this frame must not hold it in a cycle.
         return TransactResponse.FromString(self._retry(request))
 
     def stream(self, payload: bytes) -> Stream:

@@ -80,7 +80,10 @@ class Request:
     def note(self, failure: WorkmemError) -> None:
         """Record an attempt that failed. Raises the failure if another attempt could not do better."""
         if not isinstance(failure, UnavailableError):
-            raise failure from None
+            try:
+                raise failure from None
+            finally:
+                del failure  # Its traceback holds this frame, which must not hold it in turn.
         # Its traceback holds the gRPC call, which would keep the connection open even after a close.
         failure.__context__ = failure.__traceback__ = None
         self._in_doubt |= self.writes and failure.may_have_applied

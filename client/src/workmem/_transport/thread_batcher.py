@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import threading
 from collections.abc import Callable
 from time import monotonic
@@ -81,13 +82,20 @@ def _send_one(request: Request, attempt: Callable[..., bytes]) -> batch.Outcome:
             attempt(TRANSACT, request.payload, request.time_left(), request.trace)
         )
     except WorkmemError as failure:
-        return failure
+        return _detached(failure)
 
 
 def _send_all(requests: list[Request], attempt: Callable[..., bytes]) -> list[batch.Outcome]:
     if len(requests) == 1:
         return [_send_one(requests[0], attempt)]
     try:
-        return batch.unpack(attempt(BATCH, *batch.pack(requests)), len(requests))
+        # An empty context: the batch is no one caller's, and must not join the trace of its sender.
+        return batch.unpack(contextvars.Context().run(attempt, BATCH, *batch.pack(requests)), len(requests))
     except WorkmemError as failure:
-        return [batch.send_alone(failure)] * len(requests)
+        return [batch.send_alone(_detached(failure))] * len(requests)
+
+
+def _detached(failure: WorkmemError) -> WorkmemError:
+    """Without its frames, which lead back to the group that is to hold it."""
+    failure.__context__ = None
+    return failure.with_traceback(None)

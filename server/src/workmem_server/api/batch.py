@@ -19,12 +19,15 @@ from workmem_server.api.status import to_status
 from workmem_server.api.telemetry.calls import OK, Calls
 from workmem_server.core.conversation import Address
 from workmem_server.core.errors import Failure, Reason, invalid, over_limit
+from workmem_server.core.limits import KIB
 from workmem_server.core.transaction import Outcome, Transaction
 from workmem_server.engine.engine import Engine, Started, as_failure
 from workmem_server.engine.recaller import recalls
 
 # The longest that a batch holds the event loop between two entries, in seconds.
 _TURN = 0.01
+# Writing and sending a larger result would hold up the others, in a batch that has limited patience.
+_LARGE_RESULT = 256 * KIB
 
 
 class _Entry(Struct, gc=False):
@@ -67,6 +70,8 @@ class Batch:
         finally:
             for pending in self._pending:
                 self._collect(pending)
+            # A failed task's traceback leads back here, by a cycle that the collector cannot see.
+            self._pending.clear()
         await self._each(self._write)
         return self._response
 
@@ -154,11 +159,17 @@ class Batch:
             self._admit(entry, future.result())
 
     def _admit(self, entry: _Entry, outcome: Outcome) -> None:
-        if outcome.response_bytes > self._room:
+        size = outcome.response_bytes
+        if size > self._room or (size > _LARGE_RESULT and self._is_better_alone(entry)):
             entry.answer = Failure(Reason.SEND_ALONE, "its result is too large to answer with the others")
         else:
-            self._room -= outcome.response_bytes
+            self._room -= size
             entry.answer = outcome
+
+    def _is_better_alone(self, entry: _Entry) -> bool:
+        """Only a read is: a write that is repeated may not get its first answer in full."""
+        reads = entry.call is not None and not entry.call.transaction.writes
+        return reads and self._request.patience_ms > 0 and len(self._entries) > 1
 
     def _write(self, entry: _Entry) -> None:
         call, answer, result, status = entry.call, entry.answer, self._response.results.add(), OK

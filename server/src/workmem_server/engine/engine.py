@@ -117,8 +117,8 @@ class Engine:
                     continue
                 uncommitted[address] = len(answers)
                 answers.append(ran)
-                if ran.edit.change.handovers:
-                    # The next one must see these in the queue's quotas.
+                if (change := ran.edit.change).handovers or change.purge:
+                    # The next one must see what this did to the queue's quotas.
                     self._commit_all(answers, uncommitted)
         finally:
             self._commit_all(answers, uncommitted)
