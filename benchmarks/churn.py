@@ -40,6 +40,8 @@ async def run(options: Options) -> None:
                 await asyncio.wait([load], timeout=1)
                 sizes.append((time.monotonic() - start, workmem_server.resident()))
             load.result()
+    if not outcomes["refused"]:
+        raise SystemExit("The load was too slow to fill the server, so this run shows nothing")
     peaks = [
         max(size for _, size in minute) for _, minute in itertools.groupby(sizes, lambda each: each[0] // 60)
     ]

@@ -17,7 +17,7 @@ async def _growth(write, count: int) -> float:
             await repeat(lambda number: write(client, number), count)
             grown = workmem_server.resident() - before
             if time.monotonic() - start > 60:
-                print("       (too slow: the first receipts had ended before the measurement)")
+                raise SystemExit("Too slow: the first receipts had ended before the measurement")
             return grown / count
 
 

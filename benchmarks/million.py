@@ -8,13 +8,14 @@ _CONVERSATIONS, _ITEMS = 10_000, 1_000_000
 
 
 async def run(options: Options) -> None:
-    with server("--max-memory", "4GiB", "--ttl", "1h", module="benchmarks.probed_server") as workmem_server:
+    with server("--max-memory", "4GiB", module="benchmarks.probed_server") as workmem_server:
         async with workmem_server.client() as client:
             chats = [client.conversation(f"c-{number}") for number in range(_CONVERSATIONS)]
             await client.health()
             workmem_server.report()
             await repeat(lambda n: chats[n % _CONVERSATIONS].add(NOTE, key=f"k{n // _CONVERSATIONS}"), _ITEMS)
-            held = (await client.stats()).count
+            if (held := (await client.stats()).count) != _ITEMS:
+                raise SystemExit(f"Only {held:,} notes are held: filling took longer than their TTL")
             print(f"       {held:,} notes held in {workmem_server.resident() / MIB:,.0f} MiB")
             pick = random.Random(1)
             works = {

@@ -15,7 +15,8 @@ from benchmarks.harness import MESSAGE, NOTE, TASKS, Work
 
 APPENDS, NOTES, READS = "append a message", "add a note", "read the last 10"
 HOT, TURNS, LONE = "append, one conversation", "agent turn", "append, one task"
-WORKLOADS = (APPENDS, NOTES, READS, HOT, TURNS, LONE)
+WHOLE_TURNS = "agent turn, one request"
+WORKLOADS = (APPENDS, NOTES, READS, HOT, TURNS, WHOLE_TURNS, LONE)
 # The messages in a conversation that is read, and in the prompt of a peer that has only a sliding window.
 WINDOW = 50
 _TTL = 1800
@@ -40,7 +41,15 @@ async def on_workmem(client: workmem.AsyncClient) -> dict[str, Work]:
         await turns[task].update_context({"slots_filled": {"seat": "12A"}})
         return (await turns[task].assemble(max_tokens=3000)).messages
 
+    async def whole_turn(task: int) -> object:
+        async with turns[task].transaction() as tx:
+            tx.add_messages([MESSAGE])
+            tx.update_context({"slots_filled": {"seat": "12A"}})
+            prompt = tx.assemble(max_tokens=3000)
+        return prompt.result().messages
+
     return {
+        WHOLE_TURNS: whole_turn,
         APPENDS: lambda task: appends[task].add_messages([MESSAGE]),
         NOTES: lambda task: notes[task].add(NOTE),
         READS: lambda task: reads[task].messages(limit=10),
@@ -65,10 +74,18 @@ async def by_hand(connection: redis.asyncio.Redis) -> dict[str, Work]:
             await multi.hset(key, "seat", "12A").expire(key, _TTL).hgetall(key).execute()
         return await read(f"turn-{task}", WINDOW)
 
+    async def whole_turn(task: int) -> object:
+        key, slots = f"turn-{task}", f"slots-{task}"
+        async with connection.pipeline(transaction=True) as multi:
+            multi.rpush(key, json.dumps(MESSAGE)).ltrim(key, -1000, -1).expire(key, _TTL)
+            multi.hset(slots, "seat", "12A").expire(slots, _TTL).hgetall(slots).lrange(key, -WINDOW, -1)
+            return [json.loads(each) for each in (await multi.execute())[-1]]
+
     for task in range(TASKS):
         for kind in ("read", "turn"):
             await connection.rpush(f"{kind}-{task}", *[json.dumps(MESSAGE)] * WINDOW)
     return {
+        WHOLE_TURNS: whole_turn,
         APPENDS: lambda task: append(f"append-{task}", json.dumps(MESSAGE)),
         NOTES: lambda task: append(f"note-{task}", NOTE, keep=100),
         READS: lambda task: read(f"read-{task}", 10),

@@ -53,7 +53,8 @@ async def run(options: Options) -> None:
         # Round 0 warms up. The peers take turns within each round, so that noise falls on all of them.
         for number in range(options.rounds + 1):
             for workload in peers.WORKLOADS:
-                for name in (name for name in works if workload in works[name]):
+                names = [name for name in works if workload in works[name]]
+                for name in names if number % 2 else reversed(names):
                     before = {part: meter() for part, meter in meters.get(name, {}).items()}
                     tasks = 1 if workload == peers.LONE else TASKS
                     calls = await rate(works[name][workload], options.seconds if number else 0.3, tasks)
@@ -93,8 +94,9 @@ def _table(samples: Samples) -> None:
 def _plot(rates: Samples, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 5.5), layout="constrained")
-    for axes, workload in zip(figure.subplots(2, 3).flat, peers.WORKLOADS, strict=True):
+    figure = Figure(figsize=(11, 7.5), layout="constrained")
+    for place, workload in enumerate(peers.WORKLOADS, 1):
+        axes = figure.add_subplot(3, 3, place)
         names = [name for each, name in rates if each == workload]
         samples = [rates[workload, name] for name in names]
         middles = [median(each) for each in samples]

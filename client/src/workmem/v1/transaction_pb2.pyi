@@ -371,7 +371,8 @@ class BatchRequest(google.protobuf.message.Message):
     PATIENCE_MS_FIELD_NUMBER: builtins.int
     patience_ms: builtins.int
     """If set, entries still running this long after the first one finished get
-    SEND_ALONE, so that a slow one does not hold up the rest.
+    SEND_ALONE, so that a slow one does not hold up the rest. So does a read
+    whose result is over 256 KiB, unless it is the only entry.
     """
     @property
     def entries(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[Global___BatchEntry]:

@@ -37,7 +37,7 @@ class _Entry(Struct, gc=False):
     answer: Outcome | Failure | None = None
 
 
-class _Pending(Struct, gc=False):
+class _Pending(Struct):
     entry: _Entry
     future: asyncio.Future[Outcome]
     # On the event loop's clock.
@@ -70,7 +70,7 @@ class Batch:
         finally:
             for pending in self._pending:
                 self._collect(pending)
-            # A failed task's traceback leads back here, by a cycle that the collector cannot see.
+            # A failed task's traceback leads back here, which would be a cycle.
             self._pending.clear()
         await self._each(self._write)
         return self._response
