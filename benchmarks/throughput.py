@@ -112,7 +112,7 @@ def _plot(rates: Samples, path: Path) -> None:
             color=colours,
         )
         axes.invert_yaxis()
-        axes.set_title(workload, loc="left", fontweight="bold")
+        axes.set_title(workload, loc="left", fontweight="bold", fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
         axes.locator_params(axis="x", nbins=3)
     figure.supxlabel("Calls, or turns, a second. Bars are medians; lines span the rounds.", fontsize=10)

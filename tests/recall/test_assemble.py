@@ -73,9 +73,8 @@ def test_the_newest_user_message_as_query_is_not_its_own_match(chat):
     assert chat.assemble("Submarines?", 300) == chat.assemble(None, 300)
 
 
+@pytest.mark.parametrize("store", ["valkey", "cluster"], indirect=True)
 def test_replicas_give_the_same_prompt(store, serve, connect, chat, clock):
-    if not store:
-        pytest.skip("the memory store has no replicas")
     chat.configure(max_messages=70)
     for number in range(0, 120, 20):
         chat.add_messages(turns(number, number + 20))

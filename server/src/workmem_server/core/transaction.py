@@ -83,11 +83,11 @@ def apply(
     conversation: Conversation, transaction: Transaction, now: int, rules: Rules, usage: Usage
 ) -> tuple[Outcome, Change]:
     """Nothing in the conversation may be due: see `expiry.sweep`."""
-    return settle(run(conversation, transaction, now, rules, usage), usage)
+    return settle(bound(run(conversation, transaction, now, rules, usage)), usage)
 
 
 def run(conversation: Conversation, transaction: Transaction, now: int, rules: Rules, usage: Usage) -> Run:
-    """The first half of `apply`. Of `usage`, it reads only the consolidation queue's sizes."""
+    """The first step of `apply`: the operations. Of `usage`, only marks read anything."""
     edit = Edit(conversation, now, rules, usage, transaction.initial_policy)
     writes = transaction.writes
     receipt = conversation.receipts.get(transaction.request_id) if writes else None
@@ -101,8 +101,26 @@ def run(conversation: Conversation, transaction: Transaction, now: int, rules: R
         raise
 
 
+def bound(ran: Run) -> Run:
+    """The second: eviction and the idle deadline. Of the usage, only promotions read anything."""
+    edit = ran.edit
+    conversation, header = edit.conversation, edit.header
+    if ran.writes and header.exists and ran.receipt is None:
+        try:
+            enforce_bounds(edit)
+        except BaseException:
+            edit.change.undo(conversation)
+            raise
+        if edit.restarts_idle:
+            header.idle_at, header.idle = deadline(edit.now, edit.policy.idle_ttl), False
+        edit.change.durable = True
+        if edit.cleared and conversation.empty and not header.overrides:
+            edit.end()
+    return ran
+
+
 def settle(ran: Run, usage: Usage) -> tuple[Outcome, Change]:
-    """The second half: the receipt and the quotas."""
+    """The last: the receipt and the quotas."""
     edit, transaction = ran.edit, ran.transaction
     conversation, header, limits = edit.conversation, edit.header, edit.rules.limits
     try:
@@ -134,11 +152,10 @@ def check_fence(edit: Edit, token: int) -> Lease:
 
 
 def _operate(edit: Edit, transaction: Transaction, writes: bool) -> list[Any]:
-    conversation, header = edit.conversation, edit.header
     if writes and transaction.fencing_token:
         check_fence(edit, transaction.fencing_token)
     if transaction.if_revision is not None:
-        check_revision(transaction.if_revision, conversation.revision, "conversation")
+        check_revision(transaction.if_revision, edit.conversation.revision, "conversation")
     results: list[Any] = []
     try:
         for operation in transaction.operations:
@@ -146,13 +163,6 @@ def _operate(edit: Edit, transaction: Transaction, writes: bool) -> list[Any]:
     except Failure as failure:
         failure.details["operation"] = str(len(results))
         raise
-    if writes and header.exists:
-        enforce_bounds(edit)
-        if edit.restarts_idle:
-            header.idle_at, header.idle = deadline(edit.now, edit.policy.idle_ttl), False
-        edit.change.durable = True
-        if edit.cleared and conversation.empty and not header.overrides:
-            edit.end()
     return results
 
 

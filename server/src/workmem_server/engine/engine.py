@@ -24,7 +24,7 @@ from workmem_server.core.item import Item
 from workmem_server.core.limits import MIB
 from workmem_server.core.operations.transcript import PopMessage
 from workmem_server.core.rules import Rules
-from workmem_server.core.transaction import Outcome, Run, Transaction, apply, run, settle
+from workmem_server.core.transaction import Outcome, Run, Transaction, apply, bound, run, settle
 from workmem_server.engine.recaller import Recaller, recalls
 from workmem_server.stores.base import Store
 
@@ -96,7 +96,7 @@ class Engine:
         Not for a transaction that `recalls`, which may have to wait before it takes its place.
         """
         ran = self._run_at_once(address, transaction)
-        return self._enqueue(address, transaction) if ran is None else self._commit_at_once(ran)
+        return self._enqueue(address, transaction) if ran is None else self._commit_at_once(bound(ran))
 
     def start_all(self, jobs: Iterable[tuple[Address, Transaction]]) -> list[Started | Failure]:
         """`start` for each. It runs many and then commits them, which is quicker than taking turns."""
@@ -117,19 +117,22 @@ class Engine:
                     continue
                 uncommitted[address] = len(answers)
                 answers.append(ran)
-                if (change := ran.edit.change).handovers or change.purge:
-                    # The next one must see what this did to the queue's quotas.
+                change, policy = ran.edit.change, ran.edit.policy
+                if change.handovers or change.purge or policy.promote_threshold is not None:
+                    # The next one must see what this does to the queue's quotas.
                     self._commit_all(answers, uncommitted)
         finally:
             self._commit_all(answers, uncommitted)
         return answers
 
     def _commit_all(self, answers: list[Any], uncommitted: dict[Address, int]) -> None:
-        for index in uncommitted.values():
-            try:
-                answers[index] = self._commit_at_once(answers[index])
-            except Exception as error:
-                answers[index] = as_failure(error)
+        for step in (bound, self._commit_at_once):
+            for index in uncommitted.values():
+                try:
+                    if type(answers[index]) is Run:
+                        answers[index] = step(answers[index])
+                except Exception as error:
+                    answers[index] = as_failure(error)
         uncommitted.clear()
 
     def _run_at_once(self, address: Address, transaction: Transaction) -> Run | None:
