@@ -7,8 +7,8 @@ from benchmarks.harness import MESSAGE, TASKS, Options, Server, repeat, server
 _FULL = 1000
 _STAGES = (
     "Read the request, check it, parse the JSON and count tokens",
-    "Apply the rules, eviction included",
-    "Receipt, quotas, event log, deadlines and counters",
+    "Store the item in its conversation",
+    "Eviction, receipt, quotas, event log, deadlines and counters",
     "Write the item into the reply",
     "gRPC, the event loop, and freeing the batch",
     "All",
