@@ -9,12 +9,15 @@ from google.protobuf.duration_pb2 import Duration
 from workmem.v1 import item_pb2, policy_pb2
 from workmem_server.core import drafts
 from workmem_server.core.errors import invalid
-from workmem_server.core.item import Lane
+from workmem_server.core.item import Lane, Payload
 from workmem_server.core.limits import Limits
 from workmem_server.core.policy import Overrides, check_overrides
 from workmem_server.core.times import NEVER, SECOND, check_duration
 
 E = TypeVar("E", bound=IntEnum)
+
+# What each field of a `payload` oneof holds, messages aside.
+PAYLOADS = {"content": Payload.TEXT, "value_json": Payload.JSON, "value_bytes": Payload.BYTES}
 
 
 def duration(field: str, value: Duration) -> int:

@@ -14,7 +14,7 @@ from workmem_server.api.caller import Caller
 from workmem_server.core import drafts
 from workmem_server.core.context import parse_patch
 from workmem_server.core.errors import Failure, invalid, over_limit, unavailable
-from workmem_server.core.item import ITEM_OVERHEAD, Lane, Payload
+from workmem_server.core.item import ITEM_OVERHEAD, Lane
 from workmem_server.core.limits import MAX_REQUEST_ID_BYTES, Limits, check_text
 from workmem_server.core.operations.restore import Restore, Snapshot
 from workmem_server.core.paging import wire_size
@@ -23,7 +23,6 @@ from workmem_server.core.times import NEVER, SECOND
 from workmem_server.core.transaction import Transaction
 from workmem_server.engine.engine import Engine
 
-_PAYLOADS = {"content": Payload.TEXT, "value_json": Payload.JSON, "value_bytes": Payload.BYTES}
 _YEAR_10000 = 253_402_300_800
 # How many entries of a part are checked before other callers get a turn.
 _TURN = 256
@@ -182,7 +181,7 @@ def _read_item(entry: wire.SnapshotItem, after: int, rules: Rules) -> drafts.Dra
     if field == "message_json":
         item = drafts.message_draft("message", entry.message_json, key, options, rules).item
     else:
-        item = drafts.note_draft(_PAYLOADS[field], getattr(entry, field), key, options, rules).item
+        item = drafts.note_draft(decode.PAYLOADS[field], getattr(entry, field), key, options, rules).item
     if entry.leading and item.shape.role != "system":
         raise invalid("leading", "can be set only on a system message")
     if entry.summary and item.lane is not Lane.MESSAGES:

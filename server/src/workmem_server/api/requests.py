@@ -6,13 +6,12 @@ from workmem_server.api.scope import Scope, listing_of
 from workmem_server.core import drafts, jsontext
 from workmem_server.core.context import parse_patch
 from workmem_server.core.errors import invalid
-from workmem_server.core.item import Lane, Payload
+from workmem_server.core.item import Lane
 from workmem_server.core.limits import MAX_LABEL_BYTES, check_text
 from workmem_server.core.operations import compaction, context, conversation, items, listing, transcript
 from workmem_server.core.policy import preset
 from workmem_server.core.transaction import Operation
 
-_PAYLOADS = {"content": Payload.TEXT, "value_json": Payload.JSON, "value_bytes": Payload.BYTES}
 _NOTES_AND_PINNED = frozenset({Lane.NOTES, Lane.PINNED})
 
 _Write = item_pb2.AddItemRequest | item_pb2.SetItemRequest | item_pb2.UpdateItemRequest
@@ -24,7 +23,7 @@ def _draft(request: _Write, key: str | None, scope: Scope) -> drafts.Draft:
     if field is None:
         raise invalid("content", "is required, or else a value")
     options = decode.item_options(request, scope.rules.limits)
-    return drafts.note_draft(_PAYLOADS[field], getattr(request, field), key, options, scope.rules)
+    return drafts.note_draft(decode.PAYLOADS[field], getattr(request, field), key, options, scope.rules)
 
 
 def add_item(request: item_pb2.AddItemRequest, scope: Scope) -> Operation:

@@ -112,7 +112,7 @@ class Edit:
     def emit(
         self, kind: EventKind, cause: Cause, item_id: str = "", lane: int = 0, payload: Departed | None = None
     ) -> None:
-        self.header.revision, self.change.durable = self.revision, True
+        self.revise()
         events, conversation_id = self.change.events, self.conversation.address[1]
         events.append(
             Event(kind, conversation_id, self.revision, len(events), self.now, cause, item_id, lane, payload)
@@ -152,8 +152,7 @@ class Edit:
         if item.lane is MESSAGES and kind is not _DELETED:
             self.header.shed_tokens += item.tokens + MESSAGE_FRAMING
         self.swap(item.id, None)
-        attention = item.attention(self.now, self.policy.half_life)
-        self.emit(kind, cause, item.id, item.lane, Departed(item, None, attention))
+        self.emit(kind, cause, item.id, item.lane, Departed(item, None, self.attention(item)))
 
     def attention(self, item: Item) -> float:
         return item.attention(self.now, self.policy.half_life)

@@ -121,8 +121,6 @@ def _parts(message: Message) -> Iterator[str | int | Message]:
 
 def text_of(message: Message) -> str:
     """The words of a message: what a person would read, and what search indexes."""
-    if len(message) == 2 and "role" in message and isinstance(content := message.get("content"), str):
-        return content
     words: list[str] = []
     for part in _parts(message):
         if isinstance(part, str):
@@ -138,8 +136,6 @@ def text_of(message: Message) -> str:
 
 def message_tokens(message: Message, count: TokenCounter) -> int:
     """What the message holds, without its framing. A field that is not known here counts as its JSON."""
-    if len(message) == 2 and "role" in message and isinstance(content := message.get("content"), str):
-        return count(content)
     texts: list[str] = []
     tokens = 0
     for part in _parts(message):

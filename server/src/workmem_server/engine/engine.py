@@ -52,17 +52,12 @@ class _Job(Struct):
     alone: bool = False
 
 
-def internal_failure(error: BaseException) -> Failure:
-    log.error("Unexpected fault", exc_info=error)
-    return Failure(
-        Reason.INTERNAL, f"a fault in the server ({type(error).__name__}); its log has the details"
-    )
-
-
 def as_failure(error: BaseException) -> Failure:
     """What to tell the caller. It has no traceback, whose frames would form a cycle with whoever keeps it."""
     if not isinstance(error, Failure):
-        return internal_failure(error)
+        log.error("Unexpected fault", exc_info=error)
+        message = f"a fault in the server ({type(error).__name__}); its log has the details"
+        return Failure(Reason.INTERNAL, message)
     error.__context__ = error.__cause__ = None
     return error.with_traceback(None)
 

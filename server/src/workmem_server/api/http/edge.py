@@ -22,8 +22,8 @@ from workmem_server.api.http.routing import Inbound, Route, find_route, json_res
 from workmem_server.api.service import Service
 from workmem_server.api.telemetry.catalog import Telemetry
 from workmem_server.api.tls import ssl_context
-from workmem_server.core.errors import Failure, StartupError, invalid, unavailable
-from workmem_server.engine.engine import internal_failure
+from workmem_server.core.errors import StartupError, invalid, unavailable
+from workmem_server.engine.engine import as_failure
 from workmem_server.settings import Settings, split_address
 
 _PROMETHEUS = "text/plain; version=0.0.4; charset=utf-8"
@@ -144,7 +144,7 @@ class HttpEdge:
                 inbound = Inbound(request, self._admit(request), read_parameters(route, request))
             response = await route.handler(inbound)
         except Exception as error:
-            failure = error if isinstance(error, Failure) else internal_failure(error)
+            failure = as_failure(error)
             response = json_response(errors.body_of(failure), errors.status_of(failure))
             response.headers.update(errors.headers_of(failure))
         if not response.prepared:

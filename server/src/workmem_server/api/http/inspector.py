@@ -20,7 +20,7 @@ from workmem_server.api.http.routing import Inbound, Route, json_response
 from workmem_server.api.service import Service
 from workmem_server.core.errors import Failure, Reason, invalid
 from workmem_server.core.item import Lane
-from workmem_server.engine.engine import internal_failure
+from workmem_server.engine.engine import as_failure
 
 _DATA = "/inspector/data"
 _CONTENT_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -187,9 +187,7 @@ class Inspector:
             if not response.prepared:
                 raise
             with suppress(ConnectionError):
-                await response.write(
-                    _line(body_of(error if isinstance(error, Failure) else internal_failure(error)))
-                )
+                await response.write(_line(body_of(as_failure(error))))
         return response
 
 
