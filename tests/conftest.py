@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 import workmem
-from tests.support.valkey import Cluster, Standalone, keys_without_backstop
+from tests.support.valkey import Cluster, Standalone, used_as_store
 from workmem_server import ManualClock, embedded
 
 
@@ -27,12 +27,7 @@ def store(request):
     if request.param == "memory":
         yield {}
         return
-    deployment = request.getfixturevalue(f"shared_{request.param}")
-    yield {"store": deployment.url}
-    try:
-        assert keys_without_backstop(deployment) == []
-    finally:
-        deployment.flush()
+    yield from used_as_store(request.getfixturevalue(f"shared_{request.param}"))
 
 
 @pytest.fixture

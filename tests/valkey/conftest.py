@@ -3,16 +3,12 @@
 import pytest
 
 from tests.support.proxy import Proxy
-from tests.support.valkey import keys_without_backstop
+from tests.support.valkey import used_as_store
 
 
 @pytest.fixture
 def store(shared_valkey):
-    yield {"store": shared_valkey.url}
-    try:
-        assert keys_without_backstop(shared_valkey) == []
-    finally:
-        shared_valkey.flush()
+    yield from used_as_store(shared_valkey)
 
 
 @pytest.fixture

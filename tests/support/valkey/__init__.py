@@ -10,7 +10,7 @@ Each deployment is a context manager with a `url` for `--store`:
         valkey.failover(valkey.primaries()[0])
 """
 
-from tests.support.valkey.backstops import keys_without_backstop
+from tests.support.valkey.backstops import keys_without_backstop, used_as_store
 from tests.support.valkey.deployments import ACL_RULES, Cluster, Sentinel, Standalone
 from tests.support.valkey.node import HOST, Node, free_port, require_server, wait_until
 
@@ -24,5 +24,6 @@ __all__ = [
     "free_port",
     "keys_without_backstop",
     "require_server",
+    "used_as_store",
     "wait_until",
 ]

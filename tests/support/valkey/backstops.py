@@ -18,6 +18,16 @@ return found
 _SHARED_KEYS = (b"sums", b"ids", b"due", b"ages", b"events", b"q:data", b"q:ready", b"q:age", b"q:ids")
 
 
+def used_as_store(deployment):
+    """The body of a `store` fixture: the settings, and after the test a check of its keys and a flush."""
+    yield {"store": deployment.url}
+    try:
+        unexcused = keys_without_backstop(deployment)
+        assert unexcused == [], f"keys with no backstop TTL: {unexcused}"
+    finally:
+        deployment.flush()
+
+
 def keys_without_backstop(deployment):
     """Keys with no TTL, other than conversations that never expire and the indexes that list those."""
     unexcused = []

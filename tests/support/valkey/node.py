@@ -106,19 +106,11 @@ class Node:
             self.process.wait()
         self.client.connection_pool.disconnect()
 
-    def restart(self):
-        self.kill()
-        self.start()
-
     def pause(self):
         self.process.send_signal(signal.SIGSTOP)
 
     def resume(self):
         self.process.send_signal(signal.SIGCONT)
-
-    def drop_connections(self):
-        for kind in ("normal", "pubsub"):
-            self.command("CLIENT", "KILL", "TYPE", kind)
 
     def is_primary(self):
         return self.running and self.command("ROLE")[0] == b"master"
