@@ -38,6 +38,9 @@ _DRAIN_SECONDS = 2
 _HEALTH_INTERVAL = 0.2
 # A balancer picks a replica once for each stream, so streams must end for it to spread the load anew.
 _STREAM_SECONDS = 30
+# In newer gRPC a registered method has its own queue, so a flood of the others does not delay it. But every
+# call then pays for every queue: with all methods registered, a unary append costs half as much again.
+_OWN_QUEUE = ("Transact", "TransactStream")
 
 
 class GrpcEdge:
@@ -59,8 +62,8 @@ class GrpcEdge:
         self._server = server = grpc.aio.server(options=self._options())
         for service, methods in self._handlers().items():
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, methods)])
-            # In newer gRPC each method then has its own queue, so a flood of one delays no other.
-            server.add_registered_method_handlers(service, methods)
+        own = self._handlers()[SERVICE.full_name]
+        server.add_registered_method_handlers(SERVICE.full_name, {name: own[name] for name in _OWN_QUEUE})
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         check_can_listen("listen", listen)
         try:
