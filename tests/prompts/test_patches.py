@@ -174,3 +174,18 @@ def test_a_handle_keeps_no_more_than_its_bound(chat, answers, monkeypatch):
         assert chat.next_prompt(step(number, log(20)), max_tokens=50_000) == chat.last_prompt()
         assert chat._remembered["prompt"].size <= 20_000
     assert answers[1].patch.continues and not answers[-1].patch.continues
+
+
+def test_the_context_is_listed_as_dropped_only_while_it_is_left_out(chat):
+    def dropped_after_a_turn():
+        turn = [{"role": "assistant", "content": "Go on."}, user("And then?")]
+        prompt = chat.next_prompt(turn, max_tokens=3000)
+        assert prompt.rebuilt is None and prompt == chat.last_prompt()
+        return [(each.id, each.reason) for each in prompt.dropped]
+
+    chat.next_prompt([user("Task")], max_tokens=3000)
+    for _ in range(2):
+        chat.update_context({"current_topic": log(2000)})
+        assert dropped_after_a_turn() == dropped_after_a_turn() == [("context", "budget")]
+        chat.update_context({"current_topic": "Lisbon"})
+        assert dropped_after_a_turn() == dropped_after_a_turn() == []

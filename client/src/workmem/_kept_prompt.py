@@ -111,5 +111,6 @@ class _Lists:
     @property
     def dropped(self) -> list[recall_pb2.Dropped]:
         shown = {item.id for item in self.items}
-        dropped = {(each.id, each.reason): each for answer in self._answers for each in answer.dropped}
+        earlier = (each for answer in self._answers[:-1] for each in answer.dropped if each.id != "context")
+        dropped = {(each.id, each.reason): each for each in (*earlier, *self._answers[-1].dropped)}
         return [each for each in dropped.values() if each.id not in shown]

@@ -263,7 +263,8 @@ class PromptPatch(google.protobuf.message.Message):
     with the same id or index. Its other fields hold for the whole prompt.
 
     Whether or not it continues, dropped may name items that the prompt shows. Keep
-    those entries, but leave them out for as long as the item is there.
+    those entries, but leave them out for as long as the item is there. An entry for
+    "context" holds only for the answer that has it.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

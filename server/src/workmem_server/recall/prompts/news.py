@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import takewhile
 from zlib import crc32
 
-from workmem_server.core.context import shown_text
+from workmem_server.core.context import Context, shown_text
 from workmem_server.core.edit import Edit
 from workmem_server.core.item import Item
 from workmem_server.core.record import Source
@@ -27,6 +27,12 @@ GOOD_MATCH = 0.25
 def digest(text: str) -> int:
     """Never 0. With its length, so that two texts are most unlikely to share one."""
     return (len(text) + 1) << 32 | crc32(text.encode())
+
+
+def is_news(context: Context, shown: int) -> bool:
+    """`shown` is the digest of the context that the prompt holds, or 0."""
+    text = shown_text(context)
+    return digest(text) != shown and (text != "{}" or shown != 0)
 
 
 class News:
@@ -82,9 +88,9 @@ class News:
     def add_context(self, shown: int, tokens: int) -> int:
         """Takes and returns the digest of the context that the prompt holds."""
         context = self._edit.conversation.context
-        if context is None or digest(text := shown_text(context)) == shown or (text == "{}" and not shown):
+        if context is None or not is_news(context, shown):
             return shown
-        if self.memory.add_context(text, self.memory.tokens + tokens):
+        if self.memory.add_context(text := shown_text(context), self.memory.tokens + tokens):
             return digest(text)
         self._dropped["budget"].append("context")
         return shown

@@ -14,14 +14,13 @@ from workmem_server.api.http.inspector.look import Held, Look, Visit
 from workmem_server.api.http.inspector.views import View
 from workmem_server.api.http.inspector.words import Match, Words
 from workmem_server.core import jsontext
-from workmem_server.core.context import shown_text
 from workmem_server.core.conversation import Address
 from workmem_server.core.formats import FORMATS, speaker_of
 from workmem_server.core.item import Item, Lane, Payload
 from workmem_server.recall.prompts import framing
 from workmem_server.recall.prompts.answer import LoopPrompt
 from workmem_server.recall.prompts.assemble import Assemble
-from workmem_server.recall.prompts.news import digest
+from workmem_server.recall.prompts.news import is_news
 from workmem_server.recall.prompts.next_prompt import LastPrompt
 
 # Where an item stands if the prompt has all of its text, and if it has a part. Any other word is a reason why
@@ -157,10 +156,9 @@ class Prompt:
             return None
         if self._record is None:
             return self._dropped.get("context")
-        text, shown = shown_text(context), self._record.head.context
-        if digest(text) == shown or (text == "{}" and not shown):
-            return None
-        return self._dropped.get("context", "waiting")
+        return (
+            self._dropped.get("context", "waiting") if is_news(context, self._record.head.context) else None
+        )
 
     async def context_with(self, words: Words) -> tuple[bool, str]:
         """Whether the prompt has these words of the context, and how or why not."""
