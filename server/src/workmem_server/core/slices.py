@@ -131,6 +131,13 @@ def briefly(work: Callable[[*Ts], T], *args: *Ts) -> T:
         pace.ends, pace.worker = ends, worker
 
 
+def not_briefly() -> None:
+    """Long work follows, so `briefly` had better give up now than in the middle of it."""
+    pace = _thread.pace
+    if pace.worker is None and pace.ends != inf:
+        raise Stopped
+
+
 def while_awaited(answer: asyncio.Future[Any], work: Callable[[*Ts], T], *args: *Ts) -> T:
     """Within sliced work: this part is stopped if its caller cancels `answer`."""
     worker = _thread.pace.worker

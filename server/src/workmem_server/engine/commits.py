@@ -29,6 +29,7 @@ from workmem_server.core.rules import Rules
 from workmem_server.core.slices import Stopped, briefly, pause, sliced, while_awaited
 from workmem_server.core.transaction import Outcome, Transaction, apply
 from workmem_server.engine.line import Job, Line, as_failure
+from workmem_server.engine.recaller import Preparation
 from workmem_server.engine.turns import Turns
 from workmem_server.stores.base import LocalStore, SharedStore, Store
 
@@ -56,7 +57,9 @@ class Commits(ABC, Generic[S]):
     def __init__(self, store: S, rules: Rules, observers: list[Observer], turns: Turns) -> None:
         self._store, self._rules, self._observers, self._turns = store, rules, observers, turns
 
-    def at_once(self, address: Address, transaction: Transaction) -> Outcome | None:
+    def at_once(
+        self, address: Address, transaction: Transaction, preparation: Preparation | None
+    ) -> Outcome | None:
         """Commit without waiting, or return None if the transaction has to join the line."""
         return None
 
@@ -102,10 +105,16 @@ class DirectCommits(Commits[LocalStore]):
         super().__init__(store, rules, observers, turns)
         self._unpublished: list[tuple[Conversation, Change]] = []
 
-    def at_once(self, address: Address, transaction: Transaction) -> Outcome | None:
+    def at_once(
+        self, address: Address, transaction: Transaction, preparation: Preparation | None
+    ) -> Outcome | None:
         conversation, now = self._store.checkout(address), self._store.now()
         if conversation.expiry_due() <= now or transaction.request_id in conversation.receipts:
             return None
+        if preparation is not None:
+            if preparation.may_wait(conversation):
+                return None
+            transaction = preparation.transaction()
         usage = self._store.usage(address.namespace)
         try:
             outcome, change = briefly(apply, conversation, transaction, now, self._rules, usage)

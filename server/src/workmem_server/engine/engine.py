@@ -45,8 +45,8 @@ class Engine:
         `sender`.
         """
         preparation = self.recaller.preparation(transaction)
-        if preparation is None and address not in self._lines:
-            outcome = self._commits.at_once(address, transaction)
+        if address not in self._lines:
+            outcome = self._commits.at_once(address, transaction, preparation)
             if outcome is not None:
                 return outcome
         return self._join_line(address, Job(transaction, sender, preparation))

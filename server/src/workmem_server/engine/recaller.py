@@ -41,19 +41,29 @@ class Preparation:
 
     def __init__(self, recaller: "Recaller", transaction: Transaction) -> None:
         self._recaller, self._transaction = recaller, transaction
+        self._recalls = [each for each in transaction.operations if isinstance(each, Recall)]
         self._searcher = Searcher(recaller.indexes, {})
         self._waits = 0
         # When it first waited for the index.
         self._began = inf
 
+    def may_wait(self, conversation: Conversation) -> bool:
+        """Whether it searches, or draws on another conversation. An agent's usual step does neither."""
+        owner = self._owner(conversation)
+        return any(
+            each.draws_on(conversation, owner)[0] or each.text_to_rank(conversation) is not None
+            for each in self._recalls
+        )
+
+    def _owner(self, conversation: Conversation) -> str:
+        """The call's comes first: another owner's conversation may be about to expire and free its id."""
+        return self._transaction.owner or conversation.header.owner
+
     def work_left(self, conversation: Conversation) -> Coroutine[Any, Any, None] | None:
         """What to await before the transaction runs on this state, or None if it can run now."""
-        recaller = self._recaller
-        recalls = [each for each in self._transaction.operations if isinstance(each, Recall)]
-        # The call's comes first: another owner's conversation may be about to expire and leave its id free.
-        owner = self._transaction.owner or conversation.header.owner
+        recaller, recalls = self._recaller, self._recalls
         for recall in recalls:
-            addresses, query = recall.draws_on(conversation, owner)
+            addresses, query = recall.draws_on(conversation, self._owner(conversation))
             if unread := [address for address in addresses if address not in self._searcher.lent]:
                 return self._borrow(unread, query)
         queries = [text for each in recalls if (text := each.text_to_rank(conversation)) is not None]

@@ -7,7 +7,7 @@ from msgspec import Struct
 from workmem_server.core.conversation import Address, Conversation
 from workmem_server.core.errors import invalid
 from workmem_server.core.item import Item
-from workmem_server.core.slices import checkpoint
+from workmem_server.core.slices import checkpoint, not_briefly
 from workmem_server.core.transaction import Operation
 from workmem_server.recall.search.index import Indexes
 from workmem_server.recall.search.ranking import Query, Ranking
@@ -63,6 +63,7 @@ class Recall(Operation, frozen=True, kw_only=True):
         given = unit(self.embedding) if self.embedding and conversation.embedded else None
         if not conversation.items or (given is None and not self.query):
             return None
+        not_briefly()
         assert self.searcher is not None, "the engine prepares every recall"
         index = self.searcher.indexes.of(conversation)
         if index.catch_up() and not self.searcher.hurried:

@@ -18,6 +18,7 @@ from workmem_server.core.edit import Edit
 from workmem_server.core.errors import Failure, Reason
 from workmem_server.core.formats import MESSAGE_FRAMING, style_for
 from workmem_server.core.item import Item, Lane
+from workmem_server.core.slices import not_briefly
 from workmem_server.recall.prompts.borrowed import Borrowed, lenders
 from workmem_server.recall.prompts.framing import REPLY_FRAMING, pinned_text
 from workmem_server.recall.prompts.history import History
@@ -36,6 +37,8 @@ _PENDING = "pending-"
 _RESERVE_STEPS = 4
 _CUT_SHORT = "recall left out older messages, which are not indexed yet; the next call covers more"
 _NOTES = frozenset([Lane.NOTES])
+# A prompt within both of these takes about a millisecond.
+_BRIEF_TOKENS, _BRIEF_ITEMS = 4000, 1000
 
 
 class Assembled(Prompt, frozen=True):
@@ -68,7 +71,11 @@ class Assemble(Recall, frozen=True, kw_only=True):
         return Recall.text_to_rank(self, conversation)
 
     def run(self, edit: Edit) -> Assembled:
-        self.check_dimension(edit.conversation)
+        conversation = edit.conversation
+        self.check_dimension(conversation)
+        tokens = min(conversation.tokens, self.max_tokens or _UNLIMITED)
+        if tokens > _BRIEF_TOKENS or len(conversation.items) > _BRIEF_ITEMS:
+            not_briefly()
         return _Assembly(self, edit).prompt()
 
 

@@ -19,6 +19,7 @@ from workmem_server.core.errors import Failure, Reason
 from workmem_server.core.exchanges import Exchange
 from workmem_server.core.formats import MESSAGE_FRAMING
 from workmem_server.core.record import Head, PromptRecord, Rebuild, Source, Step
+from workmem_server.core.slices import not_briefly
 from workmem_server.recall.prompts import framing
 from workmem_server.recall.prompts.backlog import Backlog
 from workmem_server.recall.prompts.builder import Builder, must_end_from, open_calls, shown_in
@@ -52,6 +53,7 @@ _LEAST_MEMORY = 300
 
 
 def rebuild(builder: Builder, reason: Rebuild, old: Head | None) -> PromptRecord:
+    not_briefly()
     builder.start_over()
     return _Rebuild(builder, reason, old).record()
 
