@@ -222,10 +222,12 @@ def _by_worth(messages: Sequence[Item], cap: int) -> list[Item]:
 
 def _lines(row: Row, text: str) -> list[str]:
     """Without blank lines and those that the heading shows whole. Long ones, such as JSON, are split."""
-    lines = (line.rstrip() for line in text.splitlines())
+    lines = [line for line in map(str.rstrip, text.splitlines()) if line]
     if row.is_call:
-        lines = (line for line in lines if len(line) < 4 or framing.escape(line.strip()) not in row.heading)
-    return list(chain.from_iterable(_SEGMENT.findall(line) for line in lines))
+        lines = [line for line in lines if len(line) < 4 or framing.escape(line.strip()) not in row.heading]
+    if max(map(len, lines), default=0) > _LINE_CHARACTERS:
+        return list(chain.from_iterable(map(_SEGMENT.findall, lines)))
+    return lines
 
 
 def _excerpt(lines: list[str], seen: set[str]) -> str:
@@ -240,8 +242,8 @@ def _excerpt(lines: list[str], seen: set[str]) -> str:
         run = list(group)
         known = 0 if is_new else sum(len(bare[n]) >= _DISTINCT_LINE for n in run)
         inside = len(run) == 1 and 0 < run[0] < len(lines) - 1
-        kept += [_GAP] if known and not inside else [f" {framing.escape(lines[n])}\n" for n in run]
-    return "".join(kept)
+        kept += [_GAP] if known and not inside else [f" {lines[n]}\n" for n in run]
+    return framing.escape("".join(kept))
 
 
 def _written(row: Row) -> str:

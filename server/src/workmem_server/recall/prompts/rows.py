@@ -71,6 +71,8 @@ class Rows:
         """It covers about that many characters of the newest of the `older` messages."""
         self._readings: dict[str, Reading] = {}
         self._covered: list[Item] = []
+        self._gists = _Gists()
+        known = view if isinstance(view := conversation.views.get(_VIEW), _Gists) else _Gists()
         for item in paced(reversed(older)):
             if characters <= 0:
                 break
@@ -78,10 +80,7 @@ class Rows:
                 size = len(item.content)
                 characters -= 200 + (size if size < _READ_OF_EACH else _READ_OF_EACH)
                 self._covered.append(item)
-        known = view if isinstance(view := conversation.views.get(_VIEW), _Gists) else _Gists()
-        self._gists = _Gists(
-            {item.id: known.get(item.id) or self._gist(item) for item in paced(self._covered)}
-        )
+                self._gists[item.id] = known.get(item.id) or self._gist(item)
         conversation.views[_VIEW] = self._gists
         # The user's words that came in one message with results, by its id.
         self.said = {item_id: gist.said for item_id, gist in self._gists.items() if gist.said}
