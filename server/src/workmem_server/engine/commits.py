@@ -202,9 +202,10 @@ class QueuedCommits(Commits[SharedStore]):
         committed = False
         try:
             try:
-                await sliced(
-                    self._turns, address.namespace, self._apply, conversation, first, line, changes, answers
-                )
+                if len(line) > 1 or not self._apply_briefly(conversation, first, changes, answers):
+                    await sliced(
+                        self._turns, address.namespace, self._apply, conversation, first, line, changes, answers
+                    )
                 committed = await self._store.commit(conversation, changes, self._turns)
             finally:
                 if not committed:
@@ -227,6 +228,25 @@ class QueuedCommits(Commits[SharedStore]):
                     job.alone = True
                 else:
                     job.answer(failure)
+        return True
+
+    def _apply_briefly(
+        self, conversation: Conversation, job: Job, changes: list[Change], answers: list[tuple[Job, object]]
+    ) -> bool:
+        """Most lines hold one small job, which this spares a greenlet. False if it has done nothing."""
+        now = max(self._store.now(), conversation.header.time)
+        if job.transaction is None or conversation.expiry_due() <= now:
+            return False
+        usage = self._store.usage(conversation.address.namespace)
+        try:
+            outcome, change = briefly(apply, conversation, job.transaction, now, self._rules, usage)
+        except Stopped:
+            return False
+        except Exception as error:
+            answers.append((job, as_failure(error)))
+        else:
+            answers.append((job, outcome))
+            changes.append(change)
         return True
 
     def _apply(
