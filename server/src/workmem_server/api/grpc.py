@@ -60,10 +60,11 @@ class GrpcEdge:
         """Returns the HOST:PORT that it serves on."""
         listen, credentials = self._settings.listen, grpc_credentials(self._settings)
         self._server = server = grpc.aio.server(options=self._options())
-        for service, methods in self._handlers().items():
+        handlers = self._handlers()
+        for service, methods in handlers.items():
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, methods)])
-        own = self._handlers()[SERVICE.full_name]
-        server.add_registered_method_handlers(SERVICE.full_name, {name: own[name] for name in _OWN_QUEUE})
+        registered = {name: handlers[SERVICE.full_name][name] for name in _OWN_QUEUE}
+        server.add_registered_method_handlers(SERVICE.full_name, registered)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         check_can_listen("listen", listen)
         try:

@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf.message_factory import GetMessageClass
 
@@ -30,6 +30,13 @@ _OPERATION_NAMES = {codec.rpc_name: name for name, codec in OPERATIONS.items()}
 _URGENT = frozenset({"RenewLock", "ReleaseLock", "RenewClaims", "AckClaims"})
 
 
+class _Answer(NamedTuple):
+    response: Any
+    # How many items it returns from reads, and about how large it is if it may be.
+    retrieved: int = 0
+    size: int = 0
+
+
 class Service:
     def __init__(self, backend: Backend, access: Access, admission: Admission, metrics: CallMetrics) -> None:
         self.backend, self.engine, self.access, self._metrics = backend, backend.engine, access, metrics
@@ -37,29 +44,28 @@ class Service:
 
     async def call(self, name: str, caller: Caller, request: Any, trace: Trace = NO_TRACE) -> Any:
         """Serves any RPC with one response. For one that takes a stream, `request` is an async iterator."""
-        return (await self._call(name, caller, request, trace))[0]
+        return (await self._call(name, caller, request, trace)).response
 
     async def call_serialized(self, name: str, caller: Caller, request: Any, trace: Trace) -> bytes:
-        response, size = await self._call(name, caller, request, trace)
-        return await serialize(self.engine.turns, caller.namespace, response, size)
+        answer = await self._call(name, caller, request, trace)
+        return await serialize(self.engine.turns, caller.namespace, answer.response, answer.size)
 
-    async def _call(self, name: str, caller: Caller, request: Any, trace: Trace) -> tuple[Any, int]:
-        """The response, and about how large it is."""
+    async def _call(self, name: str, caller: Caller, request: Any, trace: Trace) -> _Answer:
         began, label = time.perf_counter(), measured_as(request) if name == "Transact" else name
         try:
             if name == "Batch":
                 # It records each of its entries as a call, in place of itself.
                 async with self._admitted(name, caller, request, len(request.entries) or 1):
                     batch = Batch(self.engine, self._metrics, caller, request, trace)
-                    return await batch.run(), batch.response_bytes
+                    return _Answer(await batch.run(), size=batch.response_bytes)
             async with self._admitted(name, caller, request):
-                response, retrieved, size = await self._answer(name, caller, request)
+                answer = await self._answer(name, caller, request)
         except BaseException as error:
             self._metrics.record(label, status_of(error), began, caller.namespace, trace)
             raise
-        self._metrics.retrieved += retrieved
+        self._metrics.retrieved += answer.retrieved
         self._metrics.record(label, OK, began, caller.namespace, trace)
-        return response, size
+        return answer
 
     async def peek(self, name: str, caller: Caller, request: Any) -> Any:
         """A read that leaves no mark: it is no access to an item, and it is not measured.
@@ -67,8 +73,7 @@ class Service:
         The inspector reads so, or an open page would add hundreds of items a second to `items.retrieved`.
         """
         async with self._admitted(name, caller, request):
-            response, _, _ = await self._answer(name, replace(caller, read_only=True), request)
-        return response
+            return (await self._answer(name, replace(caller, read_only=True), request)).response
 
     def transact_stream(self, caller: Caller, trace: Trace) -> TransactStream:
         """It admits and measures each of its entries as a call."""
@@ -101,14 +106,13 @@ class Service:
         header = self.engine.store.checkout(Address(namespace, request.conversation_id)).header
         return any(each and each.holder == request.holder for each in (header.lock, *header.waiters))
 
-    async def _answer(self, name: str, caller: Caller, request: Any) -> tuple[Any, int, int]:
-        """The response, how many items it returns from reads, and about how large it is if it may be."""
+    async def _answer(self, name: str, caller: Caller, request: Any) -> _Answer:
         method = SERVICE.methods_by_name[name]
         if method.client_streaming:
             async with self.access.until_revoked(caller):
-                return await RPCS[name](self.backend, caller, request), 0, 0
+                return _Answer(await RPCS[name](self.backend, caller, request))
         if name in RPCS:
-            return await RPCS[name](self.backend, caller, request), 0, 0
+            return _Answer(await RPCS[name](self.backend, caller, request))
         only = _OPERATION_NAMES.get(name)
         wire = await sliced(
             self.engine.turns, caller.namespace, read_transaction, self.engine, caller, request, only
@@ -117,4 +121,4 @@ class Service:
         write = wire.write_all if name == "Transact" else wire.write_one
         outcome = await self.engine.transact(wire.call.address, wire.transaction)
         await sliced(self.engine.turns, caller.namespace, write, response, outcome, ahead=True)
-        return response, wire.call.retrieved, wire.response_bytes(outcome)
+        return _Answer(response, wire.call.retrieved, wire.response_bytes(outcome))

@@ -6,7 +6,7 @@ from typing import TypeVar
 from workmem_server.core.events import Event
 from workmem_server.core.item import Item
 from workmem_server.core.limits import KIB, PAGE_BYTES
-from workmem_server.core.slices import paced
+from workmem_server.core.slices import checkpoint
 
 T = TypeVar("T")
 
@@ -37,10 +37,12 @@ def take_page(
     """The first entries, their size, and whether more follow. A page always has room for one."""
     page: list[T] = []
     total = 0
-    for entry in paced(entries):
+    for entry in entries:
         size = size_of(entry)
         if len(page) >= count or (page and total + size > max_bytes):
             return page, total, True
         page.append(entry)
         total += size
+        if not len(page) % 64:
+            checkpoint()
     return page, total, False

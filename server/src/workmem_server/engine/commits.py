@@ -131,7 +131,7 @@ class DirectCommits(Commits[LocalStore]):
 
     async def advance(self, address: Address, line: Line) -> None:
         conversation, now = self._store.checkout(address), self._store.now()
-        if (job := next(line.ready(conversation), None)) is not None:
+        if (job := line.first(conversation)) is not None:
             try:
                 if job.transaction is None:
                     job.answer(self.sweep_at_once(address))
@@ -195,16 +195,24 @@ class QueuedCommits(Commits[SharedStore]):
     async def _attempt(self, address: Address, line: Line) -> bool:
         """Try to commit the first jobs in the line. Returns False if the cached state was stale."""
         conversation = self._store.checkout(address)
-        if (first := next(line.ready(conversation), None)) is None:
+        if (first := line.first(conversation)) is None:
             return True
         changes: list[Change] = []
         answers: list[tuple[Job, object]] = []
         committed = False
         try:
             try:
-                if len(line) > 1 or not self._apply_briefly(conversation, first, changes, answers):
+                brief = len(line) == 1 and self._apply_briefly(conversation, first, changes, answers)
+                if not brief:
                     await sliced(
-                        self._turns, address.namespace, self._apply, conversation, first, line, changes, answers
+                        self._turns,
+                        address.namespace,
+                        self._apply,
+                        conversation,
+                        first,
+                        line,
+                        changes,
+                        answers,
                     )
                 committed = await self._store.commit(conversation, changes, self._turns)
             finally:
@@ -213,7 +221,7 @@ class QueuedCommits(Commits[SharedStore]):
             if not committed:
                 await self._store.refresh(conversation, self._turns)
                 return False
-            if any(change.large for change in changes):
+            if not brief and any(change.large for change in changes):
                 await sliced(self._turns, address.namespace, self._observe, conversation, changes)
             else:
                 self._observe(conversation, changes)

@@ -79,10 +79,16 @@ class Line:
                 self._jobs = deque(job for job in self._jobs if not job.future.done())
             while self._jobs and self._jobs[0].future.done():
                 self._jobs.popleft()
-            if not self._jobs or any(self._unblocked()):
+            if not (self._jobs and self._preparing) or any(self._unblocked()):
                 return bool(self._jobs)
             self._changed = asyncio.get_running_loop().create_future()
             await self._changed
+
+    def first(self, conversation: Conversation) -> Job | None:
+        """The first that is `ready`."""
+        if self._jobs and (job := self._jobs[0]).preparation is None and not job.future.done():
+            return job
+        return next(self.ready(conversation), None)
 
     def ready(self, conversation: Conversation) -> Iterator[Job]:
         """The jobs that can run on this state, in order. It starts the preparation of those that cannot."""
