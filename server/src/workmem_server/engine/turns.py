@@ -20,7 +20,7 @@ _IDLE = 0.0002
 # A round of the loop counts as idle for no longer than this. The rest of it was spent on sockets.
 _IDLE_ROUND = 0.000025
 # While calls are being refused there are probably more behind them, and a pause waits this long for the next.
-_IDLE_IN_FLOOD = 0.002
+_IDLE_IN_FLOOD = 0.0012
 _FLOOD_LASTS = 0.1
 # In a flood, work still gets a slice after a pause of this length.
 _LONGEST_PAUSE = 0.025
@@ -121,13 +121,10 @@ class Turns:
 
     def _pause(self, last: float, until: float) -> None:
         now = perf_counter()
-        loop, flood = asyncio.get_running_loop(), now < self._flood_ends
-        self._idle += min(now - last, _IDLE_IN_FLOOD / 3 if flood else _IDLE_ROUND)
-        if now < until and flood and self._idle < _IDLE_IN_FLOOD:
-            # It sleeps, which leaves the processor to gRPC's threads.
-            loop.call_later(_IDLE_IN_FLOOD / 2, self._pause, now, until)
-        elif now < until and self._idle < _IDLE:
-            loop.call_soon(self._pause, now, until)
+        flood = now < self._flood_ends
+        self._idle += min(now - last, _IDLE_IN_FLOOD / 4 if flood else _IDLE_ROUND)
+        if now < until and self._idle < (_IDLE_IN_FLOOD if flood else _IDLE):
+            asyncio.get_running_loop().call_soon(self._pause, now, until)
         else:
             self._left = SLICE
             self._begin_round()
