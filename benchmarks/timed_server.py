@@ -7,6 +7,7 @@ from collections import Counter
 
 from workmem_server.api.entries import EntryRunner
 from workmem_server.cli.main import main
+from workmem_server.core.slices import _Pace, while_awaited
 from workmem_server.engine.commits import DirectCommits
 
 _seconds: Counter[str] = Counter()
@@ -22,6 +23,11 @@ def _timed(name: str, method):
     return timed
 
 
+def _run_slice(pace: _Pace, worker, ends: float) -> None:
+    """A transaction that is not brief runs in its conversation's line, a slice at a time."""
+    (_timed_slice if worker.call[0] is while_awaited else _plain_slice)(pace, worker, ends)
+
+
 def _report(*_: object) -> None:
     print(json.dumps(_seconds), flush=True)
     _seconds.clear()
@@ -30,5 +36,7 @@ def _report(*_: object) -> None:
 for _stage in ("read", "submit", "write"):
     setattr(EntryRunner, f"_{_stage}", _timed(_stage, getattr(EntryRunner, f"_{_stage}")))
 DirectCommits._publish = _timed("publish", DirectCommits._publish)
+_plain_slice, _timed_slice = _Pace.run_slice, _timed("long", _Pace.run_slice)
+_Pace.run_slice = _run_slice
 signal.signal(signal.SIGUSR1, _report)
 main(prog_name="workmem")

@@ -17,6 +17,13 @@ from workmem_server.stores.memory import MemoryStore
 ADDRESS = Address("default", "c")
 
 
+class WaitingSearch(Search, frozen=True, kw_only=True):
+    """It joins the line even where there is nothing to search."""
+
+    def text_to_rank(self, conversation):
+        return self.query
+
+
 class FaultySearch(Search, frozen=True, kw_only=True):
     def text_to_rank(self, conversation):
         raise RuntimeError("a bug")
@@ -28,13 +35,14 @@ def engine():
 
 
 async def test_a_fault_in_preparing_a_search_fails_that_search_alone(engine):
-    jobs = [engine.submit(ADDRESS, Transaction([kind(query="zebra")])) for kind in (FaultySearch, Search)]
-    failure, outcome = await asyncio.gather(*jobs, return_exceptions=True)
+    kinds = WaitingSearch, FaultySearch, Search
+    jobs = [engine.submit(ADDRESS, Transaction([kind(query="zebra")])) for kind in kinds]
+    before, failure, after = await asyncio.gather(*jobs, return_exceptions=True)
     assert failure.reason is Reason.INTERNAL
-    assert outcome.results == [[]]
+    assert before.results == after.results == [[]]
 
 
 async def test_closing_ends_a_job_whose_line_has_not_begun(engine):
-    job = engine.submit(ADDRESS, Transaction([Search(query="zebra")]))
+    job = engine.submit(ADDRESS, Transaction([WaitingSearch(query="zebra")]))
     await engine.close()
     assert job.cancelled()
