@@ -189,3 +189,14 @@ def test_the_context_is_listed_as_dropped_only_while_it_is_left_out(chat):
         assert dropped_after_a_turn() == dropped_after_a_turn() == [("context", "budget")]
         chat.update_context({"current_topic": "Lisbon"})
         assert dropped_after_a_turn() == dropped_after_a_turn() == []
+
+
+def test_a_context_that_only_waits_for_a_users_message_is_not_listed_as_dropped(chat):
+    chat.next_prompt([user("Task")], max_tokens=3000)
+    for topic in log(2000), "Lisbon":
+        chat.update_context({"current_topic": topic})
+        chat.next_prompt([{"role": "assistant", "content": "Go on."}, user("And then?")], max_tokens=3000)
+    chat.update_context({"current_topic": "Porto"})
+    prompt = chat.next_prompt(step(1, "Done."), max_tokens=3000)
+    assert prompt.rebuilt is None and "Lisbon" in prompt.text and "Porto" not in prompt.text
+    assert not prompt.dropped and prompt == chat.last_prompt()

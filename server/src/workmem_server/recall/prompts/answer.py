@@ -19,11 +19,9 @@ from workmem_server.core.item import Item, Payload
 from workmem_server.core.record import Entry, PromptRecord, Rebuild, Step
 from workmem_server.recall.prompts.borrowed import Borrowed
 from workmem_server.recall.prompts.news import is_news
-from workmem_server.recall.prompts.outline import Outline, Sent, outline_of
+from workmem_server.recall.prompts.outline import NO_CONTEXT, Outline, Sent, outline_of
 from workmem_server.recall.prompts.prompt import Prompt
 from workmem_server.recall.prompts.transcript import first_after_leading
-
-_NO_CONTEXT = ("context", "budget")
 
 
 class Patch(Struct, frozen=True):
@@ -122,14 +120,14 @@ class Answer:
     def _dropped(self, steps: Sequence[Step]) -> list[tuple[str, str]]:
         """Every answer names a context that is still left out, and none names one that was shown since."""
         conversation, record = self._edit.conversation, self._record
-        pairs = list(dict.fromkeys([pair for step in steps for pair in step.dropped if pair != _NO_CONTEXT]))
+        pairs = list(dict.fromkeys([pair for step in steps for pair in step.dropped if pair != NO_CONTEXT]))
         context = conversation.context
         if (
             context is not None
-            and _NO_CONTEXT in outline_of(conversation, record).dropped
+            and NO_CONTEXT in outline_of(conversation, record).dropped
             and is_news(context, record.head.context)
         ):
-            pairs.append(_NO_CONTEXT)
+            pairs.append(NO_CONTEXT)
         return pairs
 
     def _request(self, entries: Sequence[Entry], indexes: Sequence[int], marks: Sequence[int]) -> Request:

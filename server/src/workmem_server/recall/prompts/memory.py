@@ -39,6 +39,11 @@ def allowed_items(items: list[Item], categories: frozenset[str] | None, dropped:
     return allowed
 
 
+def has_context(memory: str) -> bool:
+    """Whether the text of a block shows the context. Stored text is escaped, so it cannot hold the tag."""
+    return "\n<context>\n" in memory
+
+
 class MemoryBlock:
     """Takes what fits: each `add` is given the most that `tokens` may become."""
 

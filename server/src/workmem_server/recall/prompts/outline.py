@@ -13,6 +13,9 @@ from workmem_server.core.conversation import RECORD_VIEW, Conversation
 from workmem_server.core.formats import FORMATS, MOST_MARKERS, Format, marker_lifetimes
 from workmem_server.core.item import Item
 from workmem_server.core.record import Entry, PromptRecord, Source, Step
+from workmem_server.recall.prompts.memory import has_context
+
+NO_CONTEXT = ("context", "budget")
 
 
 class Sent(Struct, frozen=True):
@@ -86,6 +89,9 @@ class Outline:
         self._steps += 1
         self.entries += step.entries
         self.texts += [entry.text for entry in step.entries if entry.text]
+        if has_context(step.memory):
+            # That an earlier context did not fit says nothing of the next one.
+            self.dropped.discard(NO_CONTEXT)
         self.dropped.update(step.dropped)
         for source in step.sources:
             self._note_whole(source.id, source.whole and source.id in stored)
