@@ -18,7 +18,6 @@ from workmem_server.core.formats import Message, Request, style_for
 from workmem_server.core.item import Item, Payload
 from workmem_server.core.record import Entry, PromptRecord, Rebuild, Step
 from workmem_server.recall.prompts.borrowed import Borrowed
-from workmem_server.recall.prompts.news import is_news
 from workmem_server.recall.prompts.outline import NO_CONTEXT, Outline, Sent, outline_of
 from workmem_server.recall.prompts.prompt import Prompt
 from workmem_server.recall.prompts.transcript import first_after_leading
@@ -122,11 +121,7 @@ class Answer:
         conversation, record = self._edit.conversation, self._record
         pairs = list(dict.fromkeys([pair for step in steps for pair in step.dropped if pair != NO_CONTEXT]))
         context = conversation.context
-        if (
-            context is not None
-            and NO_CONTEXT in outline_of(conversation, record).dropped
-            and is_news(context, record.head.context)
-        ):
+        if context is not None and outline_of(conversation, record).leaves_out(context, record.head.context):
             pairs.append(NO_CONTEXT)
         return pairs
 

@@ -9,11 +9,13 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from workmem_server.core.context import Context
 from workmem_server.core.conversation import RECORD_VIEW, Conversation
 from workmem_server.core.formats import FORMATS, MOST_MARKERS, Format, marker_lifetimes
 from workmem_server.core.item import Item
 from workmem_server.core.record import Entry, PromptRecord, Source, Step
 from workmem_server.recall.prompts.memory import has_context
+from workmem_server.recall.prompts.news import is_news
 
 NO_CONTEXT = ("context", "budget")
 
@@ -34,6 +36,7 @@ class Sent(Struct, frozen=True):
 class Outline:
     __slots__ = (
         "_marked",
+        "_news",
         "_shown",
         "_steps",
         "altered",
@@ -56,6 +59,8 @@ class Outline:
         self.whole: set[str] = set()
         # For each lifetime of a cache marker, the indexes of the messages that were stored with one.
         self._marked: dict[str, list[int]] = {}
+        # The last result of `is_news`, which parses the whole context, by its text's hash and the digest.
+        self._news: dict[tuple[int, int], bool] = {}
         # The last answer that had a cursor, and the ids of the shown items that have changed since.
         self.sent = Sent()
         self.altered: set[str] = set()
@@ -64,6 +69,14 @@ class Outline:
         if (item := old or new) is not None and (source := self._shown.get(item.id)) is not None:
             self.altered.add(item.id)
             self._note_whole(item.id, source.whole and new is not None)
+
+    def leaves_out(self, context: Context, shown: int) -> bool:
+        """Whether a context did not fit, and the prompt lacks this one. `shown` is as for `is_news`."""
+        if NO_CONTEXT not in self.dropped:
+            return False
+        if (key := (hash(context.text), shown)) not in self._news:
+            self._news = {key: is_news(context, shown)}
+        return self._news[key]
 
     def marked_from(self, start: int) -> Iterable[int]:
         """The messages whose stored markers may be kept in a prompt of `start` or more messages.
