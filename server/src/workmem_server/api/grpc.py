@@ -39,7 +39,7 @@ _HEALTH_INTERVAL = 0.2
 # A balancer picks a replica once for each stream, so streams must end for it to spread the load anew.
 _STREAM_SECONDS = 30
 # In newer gRPC a registered method has its own queue, so a flood of the others does not delay it. But every
-# call then pays for every queue: with all methods registered, a unary append costs half as much again.
+# call then pays for every queue: with all methods registered, a unary append costs up to a third more.
 _OWN_QUEUE = ("Transact", "TransactStream")
 
 
