@@ -7,6 +7,7 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 
 WORKMEM = (sys.executable, "-m", "workmem_server")
 
@@ -47,7 +48,7 @@ def clean_environment(**variables):
 @contextmanager
 def serving(*arguments, command=WORKMEM, env=None, cwd=None):
     """Yields the Popen, with `.target`, and `.log()` for its standard error. Kills it at the end."""
-    with tempfile.TemporaryFile("a+") as errors:
+    with tempfile.NamedTemporaryFile() as errors:
         process = spawn(
             [*command, "serve", "--listen", "127.0.0.1:0", *map(str, arguments)],
             stdout=subprocess.PIPE,
@@ -56,7 +57,8 @@ def serving(*arguments, command=WORKMEM, env=None, cwd=None):
             env=clean_environment(**env or {}),
             cwd=cwd,
         )
-        process.log = lambda: (errors.seek(0), errors.read())[1]
+        # Opened anew, since the child shares this file's position: a seek would make it overwrite its log.
+        process.log = Path(errors.name).read_text
         with process:
             try:
                 banner = re.search(r"gRPC on (\S+)", process.stdout.readline())
