@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import takewhile
 from zlib import crc32
 
-from workmem_server.core.context import Context, shown_text
+from workmem_server.core.context import shown_text
 from workmem_server.core.edit import Edit
 from workmem_server.core.item import Item
 from workmem_server.core.record import Source
@@ -29,9 +29,8 @@ def digest(text: str) -> int:
     return (len(text) + 1) << 32 | crc32(text.encode())
 
 
-def is_news(context: Context, shown: int) -> bool:
-    """`shown` is the digest of the context that the prompt holds, or 0."""
-    text = shown_text(context)
+def is_news(text: str, shown: int) -> bool:
+    """`text` is a context's `shown_text`, and `shown` the digest of the one that the prompt holds, or 0."""
     return digest(text) != shown and (text != "{}" or shown != 0)
 
 
@@ -88,9 +87,9 @@ class News:
     def add_context(self, shown: int, tokens: int) -> int:
         """Takes and returns the digest of the context that the prompt holds."""
         context = self._edit.conversation.context
-        if context is None or not is_news(context, shown):
+        if context is None or not is_news(text := shown_text(context), shown):
             return shown
-        if self.memory.add_context(text := shown_text(context), self.memory.tokens + tokens):
+        if self.memory.add_context(text, self.memory.tokens + tokens):
             return digest(text)
         self._dropped["budget"].append("context")
         return shown

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from workmem_server.core.context import Context
+from workmem_server.core.context import Context, shown_text
 from workmem_server.core.conversation import RECORD_VIEW, Conversation
 from workmem_server.core.formats import FORMATS, MOST_MARKERS, Format, marker_lifetimes
 from workmem_server.core.item import Item
@@ -59,7 +59,7 @@ class Outline:
         self.whole: set[str] = set()
         # For each lifetime of a cache marker, the indexes of the messages that were stored with one.
         self._marked: dict[str, list[int]] = {}
-        # The last result of `is_news`, which parses the whole context, by its text's hash and the digest.
+        # The last result of `is_news`, which needs the context parsed, by its text's hash and the digest.
         self._news: dict[tuple[int, int], bool] = {}
         # The last answer that had a cursor, and the ids of the shown items that have changed since.
         self.sent = Sent()
@@ -75,7 +75,7 @@ class Outline:
         if NO_CONTEXT not in self.dropped:
             return False
         if (key := (hash(context.text), shown)) not in self._news:
-            self._news = {key: is_news(context, shown)}
+            self._news = {key: is_news(shown_text(context), shown)}
         return self._news[key]
 
     def marked_from(self, start: int) -> Iterable[int]:

@@ -14,6 +14,7 @@ from workmem_server.api.http.inspector.look import Held, Look, Visit
 from workmem_server.api.http.inspector.views import View
 from workmem_server.api.http.inspector.words import Match, Words
 from workmem_server.core import jsontext
+from workmem_server.core.context import shown_text
 from workmem_server.core.conversation import Address
 from workmem_server.core.formats import FORMATS, speaker_of
 from workmem_server.core.item import Item, Lane, Payload
@@ -156,9 +157,9 @@ class Prompt:
             return None
         if self._record is None:
             return self._dropped.get("context")
-        return (
-            self._dropped.get("context", "waiting") if is_news(context, self._record.head.context) else None
-        )
+        if not is_news(shown_text(context), self._record.head.context):
+            return None
+        return self._dropped.get("context", "waiting")
 
     async def context_with(self, words: Words) -> tuple[bool, str]:
         """Whether the prompt has these words of the context, and how or why not."""
