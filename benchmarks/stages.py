@@ -1,6 +1,5 @@
 """Where the server's CPU goes in an append and in an agent's step, on the memory store, in microseconds."""
 
-import asyncio
 from collections.abc import Awaitable
 from statistics import median
 
@@ -28,14 +27,6 @@ async def _costs(workmem_server: Server, calls: Awaitable[object], count: int) -
     return [each / count * 1e6 for each in (*stages, total - sum(stages), total)]
 
 
-async def _all_steps(step: steps.Step) -> None:
-    async def loop(agent: int) -> None:
-        for number in range(steps.STEPS):
-            await step(agent, number)
-
-    await asyncio.gather(*map(loop, range(steps.AGENTS)))
-
-
 async def run(options: Options) -> None:
     with server(module="benchmarks.timed_server") as running:
         async with running.client() as client:
@@ -47,7 +38,7 @@ async def run(options: Options) -> None:
 
             async def agents() -> list[float]:
                 step = await steps.on_workmem(client, steps.USUAL)
-                return await _costs(running, _all_steps(step), steps.AGENTS * steps.STEPS)
+                return await _costs(running, steps.all_steps(step), steps.AGENTS * steps.STEPS)
 
             rounds, share = range(options.rounds), TASKS * _FULL // options.rounds
             columns = {

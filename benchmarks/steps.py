@@ -110,15 +110,20 @@ def _full_window(budget: int) -> Lengths:
     return defaultdict(lambda: int(budget / tokens))
 
 
-async def _round(step: Step, meters: Meters, figures: dict[str, list[float]]) -> Lengths:
+async def all_steps(step: Step) -> Lengths:
     lengths: Lengths = {}
 
     async def loop(agent: int) -> None:
         for number in range(STEPS):
             lengths[agent, number] = len(await step(agent, number))
 
-    before, start = {name: meter() for name, meter in meters.items()}, time.perf_counter()
     await asyncio.gather(*map(loop, range(AGENTS)))
+    return lengths
+
+
+async def _round(step: Step, meters: Meters, figures: dict[str, list[float]]) -> Lengths:
+    before, start = {name: meter() for name, meter in meters.items()}, time.perf_counter()
+    lengths = await all_steps(step)
     figures["Steps a second"].append(len(lengths) / (time.perf_counter() - start))
     for name, meter in meters.items():
         figures[name].append((meter() - before[name]) / len(lengths) * 1e6)
